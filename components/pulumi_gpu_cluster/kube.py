@@ -1,11 +1,9 @@
 """A small Kubernetes client on plain dicts, which are far cheaper than the official models at a thousand nodes."""
 
-import base64
 import ssl
 import tempfile
 import threading
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import httpx
@@ -13,6 +11,8 @@ import yaml
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
 Object = dict[str, Any]
+NODES = "/api/v1/nodes"
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _LOADING = threading.Lock()  # the loader shares key files between threads, and each caller deletes its own
 
 
@@ -123,27 +123,17 @@ def label_selector(labels: dict[str, str]) -> str:
     return ",".join(f"{key}={value}" for key, value in labels.items())
 
 
-def portable_kubeconfig(kubeconfig: str, context: str | None = None, directory: Path = Path()) -> Object:
-    """One context, with the files that it names read in, like `kubectl config view --minify --flatten`."""
-    try:
-        document = yaml.safe_load(kubeconfig)
-        named = {
-            kind: {entry["name"]: entry for entry in document.get(f"{kind}s") or ()}
-            for kind in ("context", "cluster", "user")
-        }
-        name = context or document.get("current-context") or "+".join(named["context"])  # the only one, if so
-        if name not in named["context"]:
-            raise KubeError(f"the kubeconfig has no such context; it has {', '.join(named['context'])}", 404)
-        chosen = named["context"][name]
-        cluster, user = (named[kind][chosen["context"][kind]] for kind in ("cluster", "user"))
-        if not cluster["cluster"]["server"]:
-            raise KeyError("server")
-        for section in (cluster["cluster"], user["user"]):
-            for key in {"certificate-authority", "client-certificate", "client-key"} & set(section):
-                section[f"{key}-data"] = base64.b64encode((directory / section.pop(key)).read_bytes()).decode()
-    except OSError as error:
-        raise KubeError(f"the kubeconfig names {error.filename}, which cannot be read", 400) from None
-    except (yaml.YAMLError, AttributeError, KeyError, TypeError):
-        raise KubeError("this is not a complete kubeconfig", 400) from None
-    lists = {"contexts": [chosen], "clusters": [cluster], "users": [user]}
-    return {"apiVersion": "v1", "kind": "Config", "current-context": name, **lists}
+def edit_node(kube: Kube, node: Object | None, edit: Callable[[Object], Object | None]) -> None:
+    """Applies the merge patch that `edit` makes of the node, if any.
+
+    Such a patch replaces the taints whole, so it is made again where another writer came between.
+    """
+    while node and (patch := edit(node)):
+        path, version = f"{NODES}/{node['metadata']['name']}", node["metadata"]["resourceVersion"]
+        try:
+            kube.patch(path, patch | {"metadata": patch.get("metadata", {}) | {"resourceVersion": version}})
+            return
+        except KubeError as error:
+            if error.status != 409:
+                raise
+        node = kube.get(path)

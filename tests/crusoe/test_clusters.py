@@ -6,7 +6,7 @@ import pytest
 from pulumi_gpu_cluster.clouds.crusoe import clusters
 from pulumi_gpu_cluster.clouds.crusoe.api import CrusoeError
 from pulumi_gpu_cluster.clouds.crusoe.cluster_providers import ClaimProvider, ClusterProvider, CredentialsProvider
-from pulumi_gpu_cluster.kube import portable_kubeconfig
+from pulumi_gpu_cluster.kubeconfig import portable_kubeconfig
 
 REQUEST = {"location": "us-east1-a", "version": "1.35"}
 FLAGS = {f"{part}_extra_args": {} for part in ("apiserver", "scheduler", "controller_manager")}

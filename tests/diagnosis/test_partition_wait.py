@@ -1,18 +1,17 @@
 """Partitioning waits for its nodes as the gate does."""
 
-import pulumi
 import pytest
 
 from pulumi_gpu_cluster.diagnosis import wait as waiting
 from pulumi_gpu_cluster.diagnosis.pool import Expectation
+from pulumi_gpu_cluster.errors import Refusal
 from pulumi_gpu_cluster.spec.pools import GpuPool
-from pulumi_gpu_cluster.vendors.amd.partition import partition_nodes
+from pulumi_gpu_cluster.vendors.amd.partition_sequence import partition_nodes
 
 
 def partition(fake, seconds, profile="cpx-nps4"):
     pool = GpuPool(name="train", gpu="mi300x", cloud="crusoe", partition=profile)
-    props = {"kubeconfig": fake.kubeconfig, "namespace": "kube-amd-gpu", "pool": "train", "profile": profile}
-    partition_nodes(props | {"nodes": 1, "expects": Expectation.of(pool).model_dump(), "timeoutSeconds": seconds})
+    partition_nodes(fake.kubeconfig, "kube-amd-gpu", Expectation.of(pool), seconds)
 
 
 def test_an_earlier_stage_is_named_without_waiting_out_the_timeout(fake, monkeypatch):
@@ -36,5 +35,5 @@ def test_what_a_node_offers_before_it_is_cut_is_no_reason_to_give_up(fake, monke
 def test_a_config_manager_that_never_runs_is_named(fake):
     fake.amd_operator("a")
     fake.amd_node("a")
-    with pytest.raises(pulumi.RunError, match="config manager did not apply spx-nps1 on a"):
+    with pytest.raises(Refusal, match="config manager did not apply spx-nps1 on a"):
         partition(fake, 0, "spx-nps1")

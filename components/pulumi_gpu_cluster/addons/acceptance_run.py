@@ -11,7 +11,7 @@ from contextlib import suppress
 from importlib.resources import files
 
 from ..errors import Problem, Refusal
-from ..kube import Kube, KubeError, Object, label_selector
+from ..kube import NODES, Kube, KubeError, Object, label_selector
 from ..spec.base import Model
 from .pods import SHARED_MEMORY, SHARED_MEMORY_MOUNT
 
@@ -82,7 +82,7 @@ def _usable_nodes(kube: Kube, plan: Plan) -> list[Object]:
     """Not those that an autoscaler is still setting up or already draining."""
     return [
         node
-        for node in kube.list("/api/v1/nodes", labelSelector=label_selector(plan.selector))
+        for node in kube.list(NODES, labelSelector=label_selector(plan.selector))
         if int(node["status"].get("allocatable", {}).get(plan.resource, 0)) >= plan.devices
         and not node["spec"].get("unschedulable")
         and "deletionTimestamp" not in node["metadata"]

@@ -3,7 +3,7 @@
 import pulumi
 
 from ..catalog.charts import DISCOVERY
-from ..catalog.gpus import AMD_PARTITION_TAINT
+from ..catalog.gpus import AMD_PARTITION_TAINT, AMD_UNHEALTHY_TAINT_KEY
 from ..spec.addons import ReleaseSpec
 from ..spec.pools import tolerations_for
 from .chart import CONTROL_PLANE_TOLERATION, ChartArgs, ChartComponent
@@ -11,7 +11,7 @@ from .chart import CONTROL_PLANE_TOLERATION, ChartArgs, ChartComponent
 # Taints that come and go must not evict the worker, or the node would lose its labels meanwhile.
 _ALWAYS_TOLERATED = (
     {**AMD_PARTITION_TAINT, "operator": "Equal"},
-    {"key": "amd-gpu-unhealthy", "operator": "Exists", "effect": "NoSchedule"},
+    {"key": AMD_UNHEALTHY_TAINT_KEY, "operator": "Exists", "effect": "NoSchedule"},
     CONTROL_PLANE_TOLERATION,
 )
 

@@ -7,15 +7,14 @@ from pulumi import dynamic
 
 from ..catalog.charts import Chart
 from ..dynamic import Properties, Provider, changed, unknown
-from ..kube import Kube, Object
+from ..kube import CRDS, Kube, Object
 
-_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
 _LEFT_BY_US = "pulumi-gpu-cluster/kept-for-its-objects"
 
 
 def _crds(kube: Kube, groups: list[str]) -> Iterator[Object]:
-    found = (crd["metadata"] for crd in kube.list(_CRDS, _METADATA_ONLY))
+    found = (crd["metadata"] for crd in kube.list(CRDS, _METADATA_ONLY))
     return (metadata for metadata in found if metadata["name"].partition(".")[2] in groups)
 
 
@@ -49,13 +48,13 @@ class FootprintProvider(Provider):
         with Kube(props["kubeconfig"]) as kube:
             for name in [crd["name"] for crd in _crds(kube, props["groups"])]:
                 plural, _, group = name.partition(".")
-                crd = kube.get(f"{_CRDS}/{name}") or {"spec": {"versions": []}}
+                crd = kube.get(f"{CRDS}/{name}") or {"spec": {"versions": []}}
                 served = [version["name"] for version in crd["spec"]["versions"] if version["served"]]
                 # Deleting a CRD deletes its objects, and any that remain by now are someone else's.
                 if served and any(kube.list(f"/apis/{group}/{served[0]}/{plural}", limit=1)):
-                    kube.patch(f"{_CRDS}/{name}", {"metadata": {"annotations": {_LEFT_BY_US: "true"}}})
+                    kube.patch(f"{CRDS}/{name}", {"metadata": {"annotations": {_LEFT_BY_US: "true"}}})
                 else:
-                    kube.delete(f"{_CRDS}/{name}")
+                    kube.delete(f"{CRDS}/{name}")
 
 
 class Footprint(dynamic.Resource, module="gpu-cluster", name="Footprint"):

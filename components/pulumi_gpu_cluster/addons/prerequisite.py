@@ -4,13 +4,13 @@ import pulumi
 from pulumi import dynamic
 
 from ..dynamic import Properties, Provider
-from ..kube import Kube
+from ..kube import CRDS, Kube
 
 
 class PrerequisiteProvider(Provider):
     def create(self, props: Properties) -> dynamic.CreateResult:
         with Kube(props["kubeconfig"]) as kube:
-            if not kube.get(f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{props['crd']}"):
+            if not kube.get(f"{CRDS}/{props['crd']}"):
                 raise pulumi.RunError(f"{props['key']}: the cluster has no {props['crd']}\n  fix: {props['fix']}")
         return dynamic.CreateResult(props["crd"], {})
 

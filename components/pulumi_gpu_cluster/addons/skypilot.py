@@ -11,7 +11,7 @@ from pydantic import Field
 
 from ..component import Component, TextInput, refuse
 from ..errors import Problem
-from ..kube import portable_kubeconfig
+from ..kubeconfig import portable_kubeconfig, single_kubeconfig
 from ..spec.addons import Mirror
 from ..spec.pools import GpuPool, tolerations_for
 from ..spec.rules.workloads import skypilot_problems
@@ -122,15 +122,8 @@ def _rules(rows: Sequence[tuple[str, str, str]]) -> list[k8s.rbac.v1.PolicyRuleA
 def _kubeconfig(admin: str, secret: Mapping[str, str], name: str, namespace: str) -> str:
     cluster = portable_kubeconfig(admin)["clusters"][0]["cluster"]
     cluster.pop("extensions", None)  # settings for the administrator's login plugin
-    document = {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": name,
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": namespace}}],
-        "clusters": [{"name": name, "cluster": cluster}],
-        "users": [{"name": name, "user": {"token": base64.b64decode(secret.get("token", "")).decode()}}],
-    }
-    return yaml.safe_dump(document, sort_keys=False)
+    user = {"token": base64.b64decode(secret.get("token", "")).decode()}
+    return yaml.safe_dump(single_kubeconfig(name, cluster, user, namespace=namespace), sort_keys=False)
 
 
 def _config(spec: SkyPilotSpec, pools: Sequence[GpuPool]) -> dict[str, Any]:

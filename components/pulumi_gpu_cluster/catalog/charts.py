@@ -86,6 +86,7 @@ AMD_RELEASES = {
         AmdRelease("v1.5.1", "1.36", "30.20.1", "v1.5.1", "v1.5.1"),
     )
 }
+BUSYBOX = "docker.io/library/busybox:1.36"
 AMD_PLUGIN_TAG = "1.31.0.9"
 """The first that counts CPX partitions correctly."""
 

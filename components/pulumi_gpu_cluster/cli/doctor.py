@@ -2,21 +2,18 @@
 
 import argparse
 import json
-import os
 from dataclasses import asdict
 from pathlib import Path
-
-import yaml
 
 from ..diagnosis.findings import offer
 from ..diagnosis.snapshot import Snapshot, printable
 from ..diagnosis.survey import Survey, survey
 from ..errors import Problem, Refusal
-from ..kube import Kube, KubeError, Object, portable_kubeconfig
+from ..kube import Kube, KubeError
+from ..kubeconfig import merged_kubeconfig, portable_kubeconfig
 
 FAULT, INCOMPLETE = 1, 3
 _ROWS = 40
-_FILE_KEYS = {"certificate-authority", "client-certificate", "client-key", "tokenFile"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     try:
-        kube = Kube(json.dumps(portable_kubeconfig(_merged(args.kubeconfig), args.context)))
+        kube = Kube(json.dumps(portable_kubeconfig(merged_kubeconfig(args.kubeconfig), args.context)))
     except KubeError as error:
         raise Refusal(Problem("", str(error), "name a working one with --kubeconfig and --context")) from None
     try:
@@ -42,29 +39,6 @@ def run(args: argparse.Namespace) -> int:
         raise Refusal(Problem("", printable(str(error)), fix)) from None
     print(_as_json(result) if args.format == "json" else _as_text(result))
     return FAULT if result.findings else 0 if result.complete else INCOMPLETE
-
-
-def _merged(named: Path | None) -> str:
-    """As kubectl merges them: the first file to define a name wins, and paths are relative to their own file."""
-    listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
-    files = [named] if named else [file for file in listed if file.exists()] or listed or [Path.home() / ".kube/config"]
-    merged: Object = {"contexts": [], "clusters": [], "users": []}
-    for file in reversed(files):
-        try:
-            document = yaml.safe_load(file.read_bytes()) or {}
-            for kind in ("context", "cluster", "user"):
-                for entry in document.get(f"{kind}s") or ():
-                    section = entry[kind] or {}
-                    section |= {key: str(file.parent / section[key]) for key in _FILE_KEYS & section.keys()}
-                    merged[f"{kind}s"].append(entry)
-            merged["current-context"] = document.get("current-context") or merged.get("current-context")
-        except OSError as error:
-            raise KubeError(f"cannot read the kubeconfig {file}: {error.strerror}") from None
-        except (yaml.YAMLError, AttributeError, KeyError, TypeError, RecursionError):  # their text may quote a secret
-            raise KubeError(f"{file} is not a kubeconfig") from None
-    if not merged["contexts"]:
-        raise KubeError(f"the kubeconfig {files[0]} has no contexts")
-    return yaml.safe_dump(merged)
 
 
 def _as_json(result: Survey) -> str:

@@ -6,10 +6,12 @@ import pulumi
 import pulumi_kubernetes as k8s
 import yaml
 
+from ..catalog.charts import BUSYBOX
 from ..component import Component, TextInput, refuse
 from ..errors import Problem
 from ..feature_rule import pci_rule
-from ..kube import KubeError, Object, portable_kubeconfig
+from ..kube import KubeError, Object
+from ..kubeconfig import portable_kubeconfig
 from ..spec.addons import Mirror
 from ..spec.base import Model
 from ..spec.pools import CloudName, GpuPool
@@ -104,7 +106,7 @@ class ExistingNodePool(Component):
             "containers": [
                 {
                     "name": "marker",
-                    "image": args.mirror.image("docker.io/library/busybox:1.36"),
+                    "image": args.mirror.image(BUSYBOX),
                     "command": ["sh", "-c", _MARK_WHILE_RUNNING],
                     "env": [{"name": "FEATURE", "value": feature}],
                     "volume_mounts": [{"name": "features", "mount_path": "/features"}],

@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from ..catalog.gpus import AMD_GPU_LABEL, AMD_PROFILE_LABEL, AMD_VGPU_LABEL
+from ..catalog.gpus import (
+    AMD_GPU_LABEL,
+    AMD_PARTITION_TAINT,
+    AMD_PROFILE_LABEL,
+    AMD_PROFILE_STATE_LABEL,
+    AMD_VGPU_LABEL,
+)
 from ..kube import label_selector
 from . import operands
 from .findings import Cause
@@ -12,7 +18,7 @@ from .snapshot import Denied, Snapshot, printable
 
 KMM = "kmm.node.kubernetes.io"
 PLUGINS = r"/amd\S*device-plugin"
-_PARTITIONING, _UPGRADING = "amd-dcm", "amd-gpu-driver-upgrade"
+_PARTITIONING, _UPGRADING = AMD_PARTITION_TAINT["key"], "amd-gpu-driver-upgrade"
 OWN_TAINTS = (_PARTITIONING, _UPGRADING)
 _NO_GPUS = (
     "read `dmesg | grep amdgpu` on the node: the driver is not loaded or failed to start the GPUs. "
@@ -204,7 +210,7 @@ def _upgrade(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause | Non
 
 
 def _partitioning(config: DeviceConfig, node: Node) -> Cause | None:
-    profile, state = node.labels.get(AMD_PROFILE_LABEL), node.labels.get(f"{AMD_PROFILE_LABEL}-state")
+    profile, state = node.labels.get(AMD_PROFILE_LABEL), node.labels.get(AMD_PROFILE_STATE_LABEL)
     # The labels outlive a config manager that was turned off again.
     if profile and state == "failure" and config.spec.get("configManager", {}).get("enable"):
         fix = "read the config manager's log; the GPUs, or the virtual machine, may not allow this mode"
@@ -212,6 +218,6 @@ def _partitioning(config: DeviceConfig, node: Node) -> Cause | None:
         return Cause("partition", "partition-failed", f"the profile {profile} failed", fix, command, lasting=True)
     if node.tainted(_PARTITIONING):
         message = f"the taint {_PARTITIONING} holds the node for partitioning"
-        fix = f"run `pulumi up`; by hand, remove the taint once {AMD_PROFILE_LABEL}-state is success"
+        fix = f"run `pulumi up`; by hand, remove the taint once {AMD_PROFILE_STATE_LABEL} is success"
         return Cause("partition", "partitioning", message, fix, f"kubectl describe node {node.name}")
     return None

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from ..catalog.gpus import AMD_UNHEALTHY_TAINT_KEY
 from . import amd, intel, nvidia
 from .findings import Cause
 from .objects import Node
@@ -43,7 +44,7 @@ def _unschedulable(node: Node) -> Cause | None:
         fix = "uncordon it, unless it is being drained or upgraded"
         return Cause("node", "cordoned", "the node is cordoned", fix, f"kubectl uncordon {node.name}")
     for taint in node.taints:
-        if taint.key.startswith("node.kubernetes.io/") or taint.key == "amd-gpu-unhealthy":
+        if taint.key.startswith("node.kubernetes.io/") or taint.key == AMD_UNHEALTHY_TAINT_KEY:
             fix = "wait if it is starting; otherwise mend the condition that the taint names"
             return Cause("node", "node-condition", f"the node has the taint {taint}", fix, describe)
     return None

@@ -64,6 +64,8 @@ class Verdict:
     passed: bool
     summary: str
     findings: list[Finding]
+    nodes: Sequence[str] | None = None
+    """The pool's, by name; None where the cluster did not answer."""
 
 
 def assess(cluster: Snapshot, nodes: Sequence[Node], want: Expectation, at_most: int) -> Verdict:
@@ -86,7 +88,7 @@ def assess(cluster: Snapshot, nodes: Sequence[Node], want: Expectation, at_most:
         causes += _missing(cluster, want, len(nodes), at_most)
     total = max(len(nodes), want.min_nodes)
     summary = f"pool {want.pool}: {len(offering)} of {total} nodes offer {want.devices} {want.resource}"
-    return Verdict(not causes, summary, grouped(causes))
+    return Verdict(not causes, summary, grouped(causes), [node.name for node in nodes])
 
 
 def _causes(cluster: Snapshot, node: Node, want: Expectation) -> list[tuple[str, Cause]]:

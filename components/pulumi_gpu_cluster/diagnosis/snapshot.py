@@ -5,10 +5,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
-from ..kube import Kube, KubeError, label_selector
+from ..kube import NODES, Kube, KubeError, label_selector
 from .objects import DaemonSet, DeviceConfig, Node, Pod
 
-NODES = "/api/v1/nodes"
 _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
 _LOG_LINES = 15
 

@@ -3,14 +3,15 @@
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
-from ..kube import Kube, KubeError
+from ..kube import NODES, Kube, KubeError
 from ..spec.pools import POOL_LABEL
 from .findings import Cause, Finding, with_logs
 from .objects import Node
 from .pool import Expectation, Verdict, assess
-from .snapshot import NODES, Denied, Snapshot
+from .snapshot import Denied, Snapshot
 
 PATIENCE_SECONDS = 60
 """How long a lasting cause must be seen, since an operator takes a moment to act on a fix."""
@@ -40,9 +41,9 @@ def wait(
     want: Expectation,
     timeout: float,
     say: Callable[[str], None],
-    until: Callable[[], bool] | None = None,
+    until: Callable[[Sequence[str]], bool] | None = None,
 ) -> None:
-    """With `until`, it waits only for that, and what the nodes offer meanwhile is no fault."""
+    """With `until`, a test of the nodes' names, it waits only for that, and what they offer meanwhile is no fault."""
     excused = ("partition", "plugin") if until else ()
     start, said = time.monotonic(), ""
     since: dict[Cause, float] = {}
@@ -50,7 +51,7 @@ def wait(
         now = time.monotonic()
         if (progress := "; ".join([verdict.summary, *(each.headline for each in verdict.findings[:1])])) != said:
             say(said := progress)
-        if verdict.passed or (until and until()):
+        if verdict.passed or (until and verdict.nodes is not None and until(verdict.nodes)):
             return
         lasting = (each.cause for each in verdict.findings if each.cause.lasting and each.cause.stage not in excused)
         since = {cause: since.get(cause, now) for cause in lasting}
@@ -83,7 +84,7 @@ def _in_full(cluster: Snapshot, nodes: list[Node], want: Expectation, otherwise:
         verdict = assess(cluster, nodes, want, _NODES_A_REPORT)
     except (KubeError, Denied):
         return otherwise
-    return Verdict(verdict.passed, verdict.summary, with_logs(cluster, verdict.findings))
+    return replace(verdict, findings=with_logs(cluster, verdict.findings))
 
 
 def _unanswered(want: Expectation, error: Exception) -> Verdict:

@@ -12,6 +12,7 @@ import httpx
 import yaml
 
 from ..errors import Problem, Refusal
+from ..kubeconfig import single_kubeconfig
 from .scratch import Scratch
 from .toolchain import control_plane_bin
 
@@ -121,18 +122,9 @@ class ControlPlane:
         def embedded(name: str) -> str:
             return base64.b64encode((self.directory / name).read_bytes()).decode()
 
-        name = "rehearsal"
         user = {"client-certificate-data": embedded("admin.crt"), "client-key-data": embedded("admin.key")}
         cluster = {"server": self.url, "certificate-authority-data": embedded("ca.crt")}
-        kubeconfig = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": name, "cluster": cluster}],
-            "users": [{"name": name, "user": user}],
-            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-            "current-context": name,
-        }
-        self.kubeconfig_file.write_text(yaml.safe_dump(kubeconfig))
+        self.kubeconfig_file.write_text(yaml.safe_dump(single_kubeconfig("rehearsal", cluster, user)))
         self.kubeconfig_file.chmod(0o600)
 
     def _start(self, program: str, *arguments: str) -> None:

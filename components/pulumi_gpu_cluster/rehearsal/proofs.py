@@ -3,7 +3,7 @@
 import time
 
 from ..errors import Problem, Refusal
-from ..kube import Kube, label_selector
+from ..kube import NODES, Kube, label_selector
 from ..spec.pools import GpuPool
 from .stack import Rehearsal
 
@@ -12,7 +12,7 @@ PODS = "/api/v1/namespaces/kube-system/pods"  # Where no team has a quota.
 
 def offered(kube: Kube, pool: GpuPool) -> list[int]:
     """The GPUs that each of the pool's nodes offers."""
-    nodes = kube.list("/api/v1/nodes", labelSelector=label_selector(pool.node_selector))
+    nodes = kube.list(NODES, labelSelector=label_selector(pool.node_selector))
     return [int(node["status"]["allocatable"].get(pool.resource, 0)) for node in nodes]
 
 

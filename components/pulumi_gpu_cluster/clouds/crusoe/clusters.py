@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 from ...kube import Kube, KubeError
+from ...kubeconfig import single_kubeconfig
 from . import pools, versions
 from .api import CrusoeError, Project, models, poll
 from .api.project import CLUSTERS, PARTITIONS, failure
@@ -134,16 +135,7 @@ def kubeconfig(project: Project, cluster_id: str) -> str:
         "client-certificate-data": encoded(found["user_client_certificate"]),
         "client-key-data": encoded(found["user_client_key"]),
     }
-    return json.dumps(
-        {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": name,
-            "contexts": [{"name": name, "context": {"cluster": name, "user": user}}],
-            "clusters": [{"name": name, "cluster": cluster}],
-            "users": [{"name": user, "user": keys}],
-        }
-    )
+    return json.dumps(single_kubeconfig(name, cluster, keys, user))
 
 
 def await_api_server(kubeconfig: str) -> None:

@@ -5,7 +5,7 @@ import json
 import pulumi
 import pulumi_kubernetes as k8s
 
-from ...catalog.charts import AMD_OPERATOR, AMD_PLUGIN_TAG
+from ...catalog.charts import AMD_OPERATOR, AMD_PLUGIN_TAG, BUSYBOX
 from ...component import Component, TextInput, refuse
 from ...errors import Problem
 from ...spec.addons import Mirror
@@ -70,7 +70,7 @@ def device_config_spec(args: AmdDeviceConfigArgs) -> Values:
     spec = {
         "selector": detected | pool.node_selector,
         "commonConfig": {
-            "initContainerImage": args.mirror.image("docker.io/library/busybox:1.36"),
+            "initContainerImage": args.mirror.image(BUSYBOX),
             "utilsContainer": release.utils_tag and {"image": args.operand("gpu-operator-utils", release.utils_tag)},
         },
         "driver": _driver(args),
