@@ -1,7 +1,7 @@
 """What every component shares."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import pulumi
 from pydantic import PlainValidator
@@ -27,6 +27,10 @@ def refuse(problems: Iterable[Problem]) -> None:
     """Stops the program, with no traceback, unless every problem is a warning."""
     if errors := [problem for problem in problems if not problem.warning]:
         raise pulumi.RunError("\n".join(f"line {each.line}: {each}" if each.line else str(each) for each in errors))
+
+
+def stop(key: str, message: str, fix: str) -> NoReturn:
+    raise pulumi.RunError(str(Problem(key, message, fix))) from None
 
 
 class Component(pulumi.ComponentResource):

@@ -61,9 +61,7 @@ def merged_kubeconfig(named: Path | None) -> str:
             for kind in ("context", "cluster", "user"):
                 for entry in document.get(f"{kind}s") or ():
                     section = entry[kind] or {}
-                    section |= {
-                        key: str(file.parent / section[key]) for key in _FILE_KEYS & section.keys()
-                    }
+                    section |= {key: str(file.parent / section[key]) for key in _FILE_KEYS & section.keys()}
                     merged[f"{kind}s"].append(entry)
             merged["current-context"] = document.get("current-context") or merged.get("current-context")
         except OSError as error:

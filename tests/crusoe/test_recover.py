@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from pulumi_gpu_cluster.cli import main, recover
+from pulumi_gpu_cluster.cli import main
+from pulumi_gpu_cluster.recovery.objects import unblock_releases
 
 OLD, NEW = "2026-01-01T00:00:00Z", "2026-03-01T00:00:00Z"
 PROVIDER = {"urn": "provider", "id": "1", "type": "pulumi:providers:kubernetes", "created": "2026-02-01T00:00:00Z"}
@@ -64,7 +65,7 @@ class Records:
 def test_only_records_of_our_own_unfinished_work_are_removed(in_state, records, left):
     pending = [] if in_state else [{"type": "creating", "resource": RELEASE}]
     state = {"resources": [RELEASE] * in_state, "pending_operations": pending}
-    recover._unblock_releases(kube := Records(*records), PROVIDER, state)
+    unblock_releases(kube := Records(*records), PROVIDER, state)
     assert [*kube.held] == left
 
 

@@ -7,9 +7,8 @@ import pulumi_kubernetes as k8s
 from pulumi import dynamic
 from pydantic import Field
 
-from ..component import Component, TextInput, refuse
+from ..component import Component, TextInput, refuse, stop
 from ..dynamic import Properties, Provider, changed
-from ..errors import Problem
 from ..kube import Kube
 from ..spec.addons import Mirror
 from ..spec.base import Model
@@ -58,9 +57,7 @@ class AcceptanceTests(Component):
     def __init__(self, name: str, args: AcceptanceTestsArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         pool, tests = args.pool, args.pool.acceptance
         if not tests:
-            raise pulumi.RunError(
-                str(Problem(f"{pool.key}.acceptance", "the pool asks for no tests", "set it to true"))
-            )
+            stop(f"{pool.key}.acceptance", "the pool asks for no tests", "set it to true")
         refuse(acceptance_problems(pool))
         super().__init__("gpu-cluster:addons:AcceptanceTests", name, None, opts)
         plan = Plan(

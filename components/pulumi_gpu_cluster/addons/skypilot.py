@@ -9,8 +9,7 @@ import pulumi_kubernetes as k8s
 import yaml
 from pydantic import Field
 
-from ..component import Component, TextInput, refuse
-from ..errors import Problem
+from ..component import Component, TextInput, refuse, stop
 from ..kubeconfig import portable_kubeconfig, single_kubeconfig
 from ..spec.addons import Mirror
 from ..spec.pools import GpuPool, tolerations_for
@@ -55,7 +54,7 @@ class SkyPilotKit(Component):
     def __init__(self, name: str, args: SkyPilotKitArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         refuse(skypilot_problems(args, args.pools))
         if not (pools := args.served(args.pools)):
-            refuse([Problem("skypilot", "SkyPilot can use none of the pools", "add one of whole AMD or NVIDIA GPUs")])
+            stop("skypilot", "SkyPilot can use none of the pools", "add one of whole AMD or NVIDIA GPUs")
         super().__init__("gpu-cluster:addons:SkyPilotKit", name, None, opts)
         context = f"{pulumi.get_project()}-{pulumi.get_stack()}"
         token = self._account(name, args.namespace, args.privileged or any(pool.infiniband for pool in pools))

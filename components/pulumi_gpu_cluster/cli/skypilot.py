@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shlex
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any
 import yaml
 
 from ..errors import Problem, Refusal
+from ..pulumi_cli import PulumiStack
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,15 +43,7 @@ def run(args: argparse.Namespace) -> int:
 def _read_outputs(args: argparse.Namespace) -> bytes:
     if args.outputs:
         return sys.stdin.buffer.read() if args.outputs == "-" else Path(args.outputs).read_bytes()
-    command = ["pulumi", "stack", "output", "--json", "--show-secrets", *([f"--stack={args.stack}"] * bool(args.stack))]
-    try:
-        pulumi = subprocess.run(command, capture_output=True, check=False)
-    except FileNotFoundError:
-        raise Refusal(Problem("", "pulumi is not on PATH", "install it, or pass --outputs")) from None
-    if pulumi.returncode:
-        reason = pulumi.stderr.decode(errors="replace").strip().removeprefix("error: ")
-        raise Refusal(Problem("pulumi", reason, "run this in the project's folder, and name the stack with --stack"))
-    return pulumi.stdout
+    return PulumiStack(args.stack).pulumi("stack", "output", "--json", "--show-secrets").encode()
 
 
 def _kit(text: bytes, folder: Path) -> dict[str, str]:

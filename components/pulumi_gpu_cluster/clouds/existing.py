@@ -7,8 +7,7 @@ import pulumi_kubernetes as k8s
 import yaml
 
 from ..catalog.charts import BUSYBOX
-from ..component import Component, TextInput, refuse
-from ..errors import Problem
+from ..component import Component, TextInput, refuse, stop
 from ..feature_rule import pci_rule
 from ..kube import KubeError, Object
 from ..kubeconfig import portable_kubeconfig
@@ -54,15 +53,12 @@ class ExistingCluster(Cluster):
 def _from_file(args: ExistingClusterArgs) -> Object:
     key = "cluster.kubeconfigFile"
     if not args.kubeconfig_file:
-        raise pulumi.RunError(str(Problem(key, "there is no kubeconfig", "give its path, or its text as `kubeconfig`")))
+        stop(key, "there is no kubeconfig", "give its path, or its text as `kubeconfig`")
     path = Path(args.kubeconfig_file).expanduser()
     try:
         return _chosen(key, path.read_text(errors="replace"), args, path.parent)
     except OSError as error:
-        problem = Problem(
-            key, f"cannot read it: {error.strerror}", "give a path from the project's folder, or a full one"
-        )
-        raise pulumi.RunError(str(problem)) from None
+        stop(key, f"cannot read it: {error.strerror}", "give a path from the project's folder, or a full one")
 
 
 def _chosen(key: str, text: str, args: ExistingClusterArgs, directory: Path = Path()) -> Object:
@@ -70,10 +66,9 @@ def _chosen(key: str, text: str, args: ExistingClusterArgs, directory: Path = Pa
     try:
         return portable_kubeconfig(text, args.context, directory)
     except KubeError as error:
-        problem = Problem(key, str(error), "use what `kubectl config view --minify --flatten` prints")
         if error.status == 404:
-            problem = Problem("cluster.context", str(error), "name one of those")
-        raise pulumi.RunError(str(problem)) from None
+            stop("cluster.context", str(error), "name one of those")
+        stop(key, str(error), "use what `kubectl config view --minify --flatten` prints")
 
 
 class ExistingNodePoolArgs(Model):

@@ -10,8 +10,7 @@ import pulumi
 from pulumi import dynamic
 
 from ...catalog.charts import DEFAULT_KUBERNETES
-from ...component import Component, refuse
-from ...errors import Problem
+from ...component import Component, refuse, stop
 from ...spec.base import Model
 from ...spec.pools import GpuPool
 from ...spec.rules import crusoe as rules
@@ -226,7 +225,7 @@ class CrusoeNodePool(Component):
     def __init__(self, name: str, args: CrusoeNodePoolArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         cluster, pool = args.cluster, args.pool
         if pool.cloud != "crusoe":
-            refuse([Problem(pool.key, f"this pool is for {pool.cloud}", 'make it with cloud="crusoe"')])
+            stop(pool.key, f"this pool is for {pool.cloud}", 'make it with cloud="crusoe"')
         refuse(rules.pool_problems(cluster.args, pool))
         super().__init__("gpu-cluster:crusoe:CrusoeNodePool", name, None, opts)
         claim, _ = cluster._provide(self, name, _Shape.of(pool, cluster.args))

@@ -6,8 +6,7 @@ import pulumi
 import pulumi_kubernetes as k8s
 
 from ...catalog.charts import AMD_OPERATOR, AMD_PLUGIN_TAG, BUSYBOX
-from ...component import Component, TextInput, refuse
-from ...errors import Problem
+from ...component import Component, TextInput, refuse, stop
 from ...spec.addons import Mirror
 from ...spec.base import Model, Values, as_text
 from ...spec.pools import GpuPool
@@ -39,7 +38,7 @@ class AmdDeviceConfig(Component):
     def __init__(self, name: str, args: AmdDeviceConfigArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         refuse(rules.problems(args.amd, [args.pool]))
         if args.amd.builds_driver and not args.image:
-            refuse([Problem("amd.driver.registry", "the driver has no registry", "give one, or `source: host`")])
+            stop("amd.driver.registry", "the driver has no registry", "give one, or `source: host`")
         super().__init__("gpu-cluster:amd:AmdDeviceConfig", name, None, opts)
         profiles = []
         if args.pool.partition:

@@ -5,8 +5,7 @@ import pulumi
 from ...addons.chart import ChartArgs
 from ...addons.registry_secret import RegistrySecret, RegistrySecretArgs
 from ...catalog.charts import AMD_OPERATOR
-from ...component import Component, TextInput, refuse
-from ...errors import Problem
+from ...component import Component, TextInput, stop
 from ...spec.vendors import AmdSpec
 from .device_config import AmdDeviceConfig, AmdDeviceConfigArgs
 from .operator import AmdGpuOperator, AmdGpuOperatorArgs
@@ -33,9 +32,9 @@ class AmdGpus(Component):
         secret = None
         if args.amd.builds_driver and image and username:
             if not args.registry_password:
-                refuse([Problem("registryPassword", "the registry's password is not set", "pass it as a secret")])
+                stop("registryPassword", "the registry's password is not set", "pass it as a secret")
             login = RegistrySecretArgs(
-                namespace=AMD_OPERATOR.namespace, image=image, username=username, password=args.registry_password or ""
+                namespace=AMD_OPERATOR.namespace, image=image, username=username, password=args.registry_password
             )
             secret = RegistrySecret(f"{name}-registry", login, self.child(depends_on=[self.operator]))
         self.device_configs = {

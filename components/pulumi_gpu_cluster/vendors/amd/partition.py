@@ -4,10 +4,9 @@ import pulumi
 from pulumi import dynamic
 
 from ...catalog.charts import AMD_OPERATOR
-from ...component import Component, TextInput, refuse
+from ...component import Component, TextInput, stop
 from ...diagnosis.pool import Expectation
 from ...dynamic import Properties, Provider, changed, unknown
-from ...errors import Problem
 from ...spec.addons import GateSpec
 from ...spec.pools import GpuPool
 from .partition_sequence import is_partitioned, partition_nodes
@@ -24,7 +23,7 @@ class AmdPartition(Component):
 
     def __init__(self, name: str, args: AmdPartitionArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         if not args.pool.partition:
-            refuse([Problem(f"{args.pool.key}.partition", "the pool has no partition", "add one, such as cpx-nps4")])
+            stop(f"{args.pool.key}.partition", "the pool has no partition", "add one, such as cpx-nps4")
         super().__init__("gpu-cluster:amd:AmdPartition", name, None, opts)
         props = {
             "kubeconfig": pulumi.Output.secret(args.kubeconfig),

@@ -1,0 +1,58 @@
+"""The Helm releases and Kubernetes objects that an interrupted run left half made."""
+
+from datetime import datetime, timedelta
+
+from ..kube import Kube, Object, label_selector
+from .deployment import plain, served_by, unborn
+
+_RELEASE = "kubernetes:helm.sh/v3:Release"
+_CLOCK_SKEW = timedelta(minutes=5)
+
+
+def _predates(found: Object, provider: Object) -> bool:
+    """What was in the cluster before the stack first connected to it cannot be the stack's."""
+    made = datetime.fromisoformat(found["metadata"]["creationTimestamp"])
+    return made < datetime.fromisoformat(provider["created"]) - _CLOCK_SKEW
+
+
+def unblock_releases(kube: Kube, provider: Object, state: Object) -> None:
+    """Helm will not touch a release whose record says that it is busy. Without it, Helm takes the objects over."""
+    new = unborn(state)
+    for release in served_by(provider, [*new, *state["resources"]]):
+        if release["type"] != _RELEASE:
+            continue
+        inputs = plain(release["inputs"])
+        path = f"/api/v1/namespaces/{inputs.get('namespace') or 'default'}/secrets"
+        records = [*kube.list(path, labelSelector=label_selector({"owner": "helm", "name": inputs["name"]}))]
+        if release not in new:
+            records = [each for each in records if each["metadata"]["labels"]["status"].startswith("pending-")]
+        elif any(_predates(each, provider) for each in records):
+            continue
+        for record in records:
+            kube.delete(f"{path}/{record['metadata']['name']}")
+            print(f"Removed Helm's record of the unfinished work on {inputs['name']}.")
+
+
+def adopt_objects(state: Object, lost: list[Object]) -> list[Object]:
+    """The Kubernetes provider will not create an object twice. A refresh drops those that were never made."""
+    adopted = []
+    for resource in unborn(state):
+        if any(served_by(provider, [resource]) for provider in lost):
+            continue
+        kind, metadata = resource["type"], plain(resource["inputs"]).get("metadata", {})
+        if kind.startswith("kubernetes:") and not kind.endswith("Patch") and "name" in metadata:
+            name = "/".join(filter(None, [metadata.get("namespace"), metadata["name"]]))
+            adopted.append(resource | {"id": name, "outputs": resource["inputs"]})
+    state["resources"] += adopted
+    return adopted
+
+
+def disown_objects(state: Object, adopted: list[Object]) -> list[str]:
+    urns, strangers = {resource["urn"] for resource in adopted}, []
+    for resource in [each for each in state["resources"] if each["urn"] in urns]:
+        (provider,) = [each for each in state["resources"] if served_by(each, [resource])]
+        live = plain(resource["outputs"])
+        if "creationTimestamp" not in live["metadata"] or _predates(live, provider):
+            state["resources"].remove(resource)
+            strangers.append(resource["id"])
+    return strangers
