@@ -10,7 +10,7 @@ from .addons.discovery import NodeFeatureDiscovery, NodeFeatureDiscoveryArgs
 from .addons.gate import ReadinessGate, ReadinessGateArgs
 from .addons.infiniband import InfiniBand, InfiniBandArgs
 from .addons.jobs import GpuJob, GpuJobArgs
-from .addons.pods import describe_size, rdma_settings
+from .addons.pods import describe_pool, describe_size
 from .addons.prerequisite import Prerequisite
 from .addons.skypilot import SkyPilotKit, SkyPilotKitArgs
 from .addons.teams import Team, TeamArgs
@@ -58,7 +58,10 @@ class GpuCluster(Component):
         self._device_configs: dict[str, Resources] = {}
         self.cluster = self._cluster()
         self.kubeconfig, self.provider = self.cluster.kubeconfig, self.cluster.provider
-        self.outputs = {"kubeconfig": self.kubeconfig, "pools": {pool.name: _describe(pool) for pool in self._pools}}
+        self.outputs = {
+            "kubeconfig": self.kubeconfig,
+            "pools": {pool.name: describe_pool(pool) for pool in self._pools},
+        }
 
         if args.cluster.gpu_nodes_only:
             nodes = self._nodes([self.cluster])
@@ -226,16 +229,3 @@ class GpuCluster(Component):
             )
             after = [*self.gates[size.pool.name], *([self._teams[job.team]] if job.team else [])]
             self.outputs["jobs"][name] = GpuJob(f"{self._prefix}-{name}", settings, self._inside(after)).summary
-
-
-def _describe(pool: GpuPool) -> dict[str, Any]:
-    return {
-        "gpu": pool.model.name,
-        "gpus": pool.devices_per_node * pool.nodes.min,
-        "gpusPerNode": pool.devices_per_node,
-        "nodes": pool.nodes.model_dump(),
-        "vramGb": pool.vram_gb,
-        "resource": pool.resource,
-        "nodeSelector": pool.node_selector,
-        "tolerations": pool.tolerations,
-    } | ({"rdma": rdma} if (rdma := rdma_settings(pool)) else {})

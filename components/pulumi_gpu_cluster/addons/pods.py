@@ -59,3 +59,17 @@ def describe_size(size: WorkerSize, mirror: Mirror) -> dict[str, Any]:
         "rdma": size_rdma(size),
     }
     return {key: value for key, value in facts.items() if value is not None}
+
+
+def describe_pool(pool: GpuPool) -> dict[str, Any]:
+    """One entry of the `pools` output."""
+    return {
+        "gpu": pool.model.name,
+        "gpus": pool.devices_per_node * pool.nodes.min,
+        "gpusPerNode": pool.devices_per_node,
+        "nodes": pool.nodes.model_dump(),
+        "vramGb": pool.vram_gb,
+        "resource": pool.resource,
+        "nodeSelector": pool.node_selector,
+        "tolerations": pool.tolerations,
+    } | ({"rdma": rdma} if (rdma := rdma_settings(pool)) else {})

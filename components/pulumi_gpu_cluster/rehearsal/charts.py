@@ -5,7 +5,6 @@ import io
 import json
 import tarfile
 from collections.abc import Iterable, Mapping
-from email.message import Message
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urljoin
@@ -17,7 +16,7 @@ from ..catalog import charts as catalog
 from ..errors import Problem, Refusal
 from ..spec import StackSpec
 from . import stand_ins
-from .loopback import LoopbackServer
+from .loopback import Call, LoopbackServer
 
 STAND_IN = "stand-in"
 REFUSED_OBJECT = json.dumps({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "Broken On Purpose"}})
@@ -46,8 +45,8 @@ class ChartRepository:
     def __exit__(self, *_: object) -> None:
         self._server.close()
 
-    def _respond(self, path: str, _headers: Message) -> tuple[int, bytes]:
-        body = self._content(path.removeprefix("/"))
+    def _respond(self, call: Call) -> tuple[int, bytes]:
+        body = self._content(call.target.removeprefix("/"))
         return 200 if body else 404, body
 
     def offer(self, releases: Iterable[tuple[str, str]]) -> None:

@@ -6,16 +6,19 @@ import subprocess
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import httpx
 
-from ..catalog.charts import CHARTS, DISCOVERY
+from ..catalog.charts import CERT_MANAGER, CHARTS, DISCOVERY
 from ..errors import Problem, Refusal
-from ..kube import Kube, Object
+from ..kube import CRDS, Kube, Object
+from ..spec import StackSpec
 from . import charts, stand_ins, toolchain
 from .control_plane import ControlPlane
+from .loopback import LoopbackServer
 from .scratch import Scratch
 from .simulation import amd_node, amd_operator, discovery, intel, kubelet, namespaces, network, nvidia
 from .simulation.api import Api
@@ -60,9 +63,8 @@ class SimulatedCluster:
             stack.callback(self._scratch.close)
             plane = ControlPlane(self._scratch)
             self._client = stack.enter_context(plane.client())
-            self._logs = stack.enter_context(kubelet.log_server(self._world, plane.server_context()))
-            threading.Thread(target=self._logs.serve_forever, daemon=True).start()
-            stack.callback(self._logs.shutdown)
+            self._logs = LoopbackServer(partial(kubelet.serve_log, self._world), plane.server_context())
+            stack.callback(self._logs.close)
             self._world.api = Api(self._client)
             simulation = threading.Thread(target=_simulate, args=[self._world], daemon=True)
             simulation.start()
@@ -85,7 +87,7 @@ class SimulatedCluster:
     def add_machine(self, machine: Machine) -> None:
         self._world.departed.discard(machine.name)
         self._world.machines[machine.name] = Host(machine)
-        response = self._client.post("/api/v1/nodes", json=kubelet.node_for(machine, self._logs.server_port))
+        response = self._client.post("/api/v1/nodes", json=kubelet.node_for(machine, self._logs.port))
         if not response.is_success:
             del self._world.machines[machine.name]
             raise Refusal(Problem(machine.name, response.json()["message"], "mend the node's name, labels or taints"))
@@ -94,6 +96,22 @@ class SimulatedCluster:
         if self._world.machines.pop(name, None):
             self._world.departed.add(name)
             self._client.delete(f"/api/v1/nodes/{name}")
+
+    def install_expected(self, spec: StackSpec) -> None:
+        """Install what the stack file says that a borrowed cluster has already."""
+        if not spec.cert_manager.install:
+            self.install_chart(CERT_MANAGER.name, CERT_MANAGER.namespace, {"crds": {"enabled": True}})
+        if not spec.discovery.install:
+            self.install_chart(DISCOVERY.name, DISCOVERY.namespace, {"worker": {"tolerations": ANY_TAINT}})
+        if spec.amd.install == "managed":
+            self.install_add_on("amd_gpu_operator")
+        if not spec.nvidia.install:
+            self.install_add_on("nvidia_gpu_operator", {"mig": {"strategy": spec.nvidia.mig_strategy}})
+        if not spec.intel.install:
+            self.install_add_on("intel_gpu_plugin")
+        if spec.amd.service_monitor:
+            monitors = stand_ins.definition("monitoring.coreos.com/v1", "ServiceMonitor", "Namespaced")
+            self.kube.post(CRDS, monitors)
 
     def install_add_on(self, name: str, values: Object | None = None) -> None:
         """Install a GPU operator that is the cloud's or the owner's, taken to bring its driver and run on any node.

@@ -6,11 +6,8 @@ import hmac
 import json
 import re
 import secrets
-import sys
-import threading
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
@@ -19,6 +16,7 @@ from ..spec import StackSpec
 from .cluster import SimulatedCluster
 from .crusoe_api import PROJECT, CrusoeApi
 from .crusoe_cloud import Rejected
+from .loopback import Call, LoopbackServer
 
 
 class Request(NamedTuple):
@@ -46,14 +44,12 @@ class SimulatedCrusoe(CrusoeApi):
         self.rotate_keys()
 
     def __enter__(self) -> Self:
-        self._server = _Server(self)
-        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
-        self.env["CRUSOE_API_ENDPOINT"] = f"http://127.0.0.1:{self._server.server_port}/v1"
+        self._server = LoopbackServer(self._serve)
+        self.env["CRUSOE_API_ENDPOINT"] = f"{self._server.url}/v1"
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.close()
         self.close()
 
     def rotate_keys(self) -> None:
@@ -70,8 +66,18 @@ class SimulatedCrusoe(CrusoeApi):
         self.faults.append(fault := Fault(request, status, times, acts, stall))
         return fault
 
-    def signed(self, method: str, target: str, timestamp: str, authorization: str) -> bool:
-        url = urlsplit(target)
+    def _serve(self, call: Call) -> tuple[int | None, bytes]:
+        if not self._signed(call):
+            return 401, _error(401, "bad credential").encode()
+        url, body = urlsplit(call.target), json.loads(call.body or "null")
+        status, text = self._respond(
+            Request(call.method, url.path.removeprefix("/v1"), dict(parse_qsl(url.query)), body)
+        )
+        return status, text.encode()
+
+    def _signed(self, call: Call) -> bool:
+        method, url = call.method, urlsplit(call.target)
+        timestamp, authorization = (call.headers.get(name, "") for name in ("X-Crusoe-Timestamp", "Authorization"))
         pairs = sorted(parse_qsl(url.query, keep_blank_values=True), key=lambda pair: pair[0])
         key = base64.urlsafe_b64decode(self.env["CRUSOE_SECRET_KEY"] + "==")
         mac = hmac.new(key, f"{unquote(url.path)}\n{url.query}\n{method}\n{timestamp}\n".encode(), hashlib.sha256)
@@ -83,7 +89,7 @@ class SimulatedCrusoe(CrusoeApi):
             and abs((datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds()) < 300
         )
 
-    def respond(self, request: Request) -> tuple[int | None, str]:
+    def _respond(self, request: Request) -> tuple[int | None, str]:
         """The status, or None to hang up, and the body."""
         with self.lock:
             self.requests.append(request)
@@ -103,38 +109,3 @@ class SimulatedCrusoe(CrusoeApi):
 
 def _error(status: int | None, message: str) -> str:
     return json.dumps({"code": str(status), "message": f"rpc error: code = Unknown desc = {message}"})
-
-
-class _Server(ThreadingHTTPServer):
-    def __init__(self, cloud: SimulatedCrusoe) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.cloud = cloud
-
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), ConnectionError):  # a killed client is nothing to report
-            super().handle_error(request, client_address)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: _Server
-
-    def _serve(self) -> None:
-        cloud, url = self.server.cloud, urlsplit(self.path)
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
-        status: int | None = 401
-        text = _error(status, "bad credential")
-        timestamp, authorization = (self.headers.get(name, "") for name in ("X-Crusoe-Timestamp", "Authorization"))
-        if cloud.signed(self.command, self.path, timestamp, authorization):
-            path = url.path.removeprefix("/v1")
-            status, text = cloud.respond(Request(self.command, path, dict(parse_qsl(url.query)), body))
-        if status:
-            self.send_response(status)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(text)))
-            self.end_headers()
-            self.wfile.write(text.encode())
-
-    do_GET = do_POST = do_PATCH = do_DELETE = _serve
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass

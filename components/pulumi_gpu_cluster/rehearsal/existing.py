@@ -3,11 +3,9 @@
 from pathlib import Path
 from typing import Self
 
-from ..catalog.charts import CERT_MANAGER, DISCOVERY
 from ..spec import StackSpec
 from ..spec.pools import GpuPool
-from . import stand_ins
-from .cluster import ANY_TAINT, Machine, SimulatedCluster
+from .cluster import Machine, SimulatedCluster
 
 
 class SimulatedExisting:
@@ -22,19 +20,7 @@ class SimulatedExisting:
         for pool in spec.gpu_pools.values():
             for index in range(pool.nodes.min):
                 cluster.add_machine(self.machine(pool, index))
-        if not spec.cert_manager.install:
-            cluster.install_chart(CERT_MANAGER.name, CERT_MANAGER.namespace, {"crds": {"enabled": True}})
-        if not spec.discovery.install:
-            cluster.install_chart(DISCOVERY.name, DISCOVERY.namespace, {"worker": {"tolerations": ANY_TAINT}})
-        if spec.amd.install == "managed":
-            cluster.install_add_on("amd_gpu_operator")
-        if not spec.nvidia.install:
-            cluster.install_add_on("nvidia_gpu_operator", {"mig": {"strategy": spec.nvidia.mig_strategy}})
-        if not spec.intel.install:
-            cluster.install_add_on("intel_gpu_plugin")
-        if spec.amd.service_monitor:
-            monitors = stand_ins.definition("monitoring.coreos.com/v1", "ServiceMonitor", "Namespaced")
-            cluster.kube.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", monitors)
+        cluster.install_expected(spec)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,30 +1,51 @@
-"""A read-only HTTP server on loopback."""
+"""An HTTP server on loopback."""
 
+import ssl
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Call(NamedTuple):
+    method: str
+    target: str
+    """The path and the query."""
+    headers: Message
+    body: bytes
 
 
 class LoopbackServer:
-    """Answers each GET with the status and body that `answer` gives for its path and headers, until closed."""
+    """Serves until closed. `answer` gives each call's status and body; with no status, the server hangs up."""
 
-    def __init__(self, answer: Callable[[str, Message], tuple[int, bytes]]) -> None:
+    def __init__(self, answer: Callable[[Call], tuple[int | None, bytes]], tls: ssl.SSLContext | None = None) -> None:
         class Handler(BaseHTTPRequestHandler):
+            def handle(self) -> None:
+                with suppress(ConnectionError):  # a killed client is nothing to report
+                    super().handle()
+
             def do_GET(self) -> None:
-                status, body = answer(self.path, self.headers)
-                self.send_response(status)
-                self.send_header("Content-Length", str(len(body)))
-                self.end_headers()
-                self.wfile.write(body)
+                sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                status, body = answer(Call(self.command, self.path, self.headers, sent))
+                if status:
+                    self.send_response(status)
+                    self.send_header("Content-Length", str(len(body)))
+                    self.end_headers()
+                    self.wfile.write(body)
+
+            do_POST = do_PATCH = do_DELETE = do_GET
 
             def log_message(self, format: str, *args: Any) -> None:
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
+        self._server = server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+        self.port = server.server_port
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
 
     def close(self) -> None:
         self._server.shutdown()

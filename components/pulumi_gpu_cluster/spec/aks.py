@@ -5,9 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from .base import Count, Invalid, Model, Text, any_case, matching, shorthand
-
-SYSTEM_POOL = "system"
+from .base import CLUSTER_NAME, UUID, Count, Invalid, Model, Text, any_case, matching, shorthand
 
 
 def _network(text: str) -> str:
@@ -20,16 +18,15 @@ def _network(text: str) -> str:
     return str(network)
 
 
-_GUID = r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _SUBNET = (
-    rf"(?i)/subscriptions/{_GUID}/resourceGroups/[-\w.()]+/providers/Microsoft\.Network/virtualNetworks/[-\w.]+"
+    rf"(?i)/subscriptions/{UUID}/resourceGroups/[-\w.()]+/providers/Microsoft\.Network/virtualNetworks/[-\w.]+"
     r"/subnets/[-\w.]+"
 )
 _one_or_more = shorthand(lambda one: [one], str)
 _Network = Annotated[Text, AfterValidator(_network)]
 _Group = Annotated[Text, matching(r"[-\w.()]{0,89}[-\w()]", "the resource group's name, not its id")]
-_Cluster = Annotated[Text, matching(r"[A-Za-z0-9]([\w-]{0,61}[A-Za-z0-9])?", "the cluster's name, not its id")]
-_GroupId = Annotated[Text, any_case, matching(_GUID, "the group's object id, from `az ad group show`")]
+_Cluster = Annotated[Text, matching(CLUSTER_NAME, "the cluster's name, not its id")]
+_GroupId = Annotated[Text, any_case, matching(UUID, "the group's object id, from `az ad group show`")]
 _Tags = dict[
     Annotated[str, matching(r"[^<>%&\\?/\x00-\x1f]{1,512}", "up to 512 characters, with none of < > % & \\ ? /")],
     Annotated[Text, matching(r".{0,256}", "up to 256 characters on one line")],

@@ -48,6 +48,12 @@ def as_text(value: Any) -> Any:
     return str(int(value)) if isinstance(value, int | float) else value
 
 
+def refuse_lost_zero(value: Any, pattern: str) -> None:
+    """For a version that YAML has read as a number, where the pattern shows that it had a zero at its end."""
+    if isinstance(value, float) and re.fullmatch(pattern, str(value)):
+        raise Invalid(f"YAML reads an unquoted {value}0 as {value}", f'put it in quotes: "{value}0"')
+
+
 def shown(value: str) -> str:
     """For a message: short, look-alikes spelt out, and without what may be a login or token in an address."""
     _, at, rest = value.rpartition("@")
@@ -96,6 +102,8 @@ def _as_tag(value: Any) -> Any:
 
 _LABEL_NAME = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+UUID = r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+CLUSTER_NAME = r"[A-Za-z0-9]([\w-]{0,61}[A-Za-z0-9])?"
 LABEL_KEY = rf"((?=[^/]{{1,253}}/){_DNS_LABEL}(\.{_DNS_LABEL})*/)?{_LABEL_NAME}"
 LABEL_VALUE = rf"({_LABEL_NAME})?"
 

@@ -1,6 +1,5 @@
 """The `cluster` key."""
 
-import re
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
@@ -8,14 +7,13 @@ from pydantic import BeforeValidator, Field
 from ..catalog.charts import DEFAULT_KUBERNETES
 from ..catalog.instances import CLOUDS
 from .aks import AksSpec
-from .base import Amount, Count, Invalid, Model, Text, matching, shorthand
+from .base import CLUSTER_NAME, Amount, Count, Model, Text, matching, refuse_lost_zero, shorthand
 from .crusoe import CrusoeSpec
 from .pools import CloudName
 
 
 def _kubernetes_version(value: Any) -> Any:
-    if isinstance(value, float) and re.fullmatch(r"1\.\d", str(value)):
-        raise Invalid(f"YAML reads an unquoted {value}0 as {value}", f'put it in quotes: "{value}0"')
+    refuse_lost_zero(value, r"1\.\d")
     return str(value).strip().removeprefix("v") if isinstance(value, str | int | float) else value
 
 
@@ -49,7 +47,7 @@ class ClusterSpec(Model):
     """Where the cluster is built; `existing` uses one that you have."""
     location: Location | None = None
     """The Azure region or Crusoe location."""
-    name: Annotated[str, matching(r"[A-Za-z0-9]([\w-]{0,61}[A-Za-z0-9])?", "letters, digits and '-'")] | None = None
+    name: Annotated[str, matching(CLUSTER_NAME, "letters, digits and '-'")] | None = None
     """The cluster's name in the cloud. Default: the stack's name with a random ending."""
     kubernetes_version: KubernetesVersion | None = None
     """Default: 1.35 on a cloud. On an existing cluster it only picks chart releases that fit."""

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from .base import Invalid, Model, Text, any_case, matching, shorthand
+from .base import UUID, Invalid, Model, Text, any_case, matching, shorthand
 
 
 def _public_key(text: str) -> str:
@@ -14,7 +14,7 @@ def _public_key(text: str) -> str:
     return text.strip()
 
 
-_Id = Annotated[Text, any_case, matching(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "its id, which is a UUID")]
+_Id = Annotated[Text, any_case, matching(UUID, "its id, which is a UUID")]
 _AddOn = Annotated[str, any_case, matching(r"[a-z][a-z0-9_]{0,62}", "Crusoe's name for it, such as crusoe_csi")]
 _Flags = dict[Annotated[str, matching(r"[a-z][a-z0-9-]*", "the flag's name without dashes in front")], Text]
 

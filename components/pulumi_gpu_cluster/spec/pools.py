@@ -12,6 +12,7 @@ from .base import Invalid, Name, any_case, shown
 from .pool_keys import PoolSpec
 from .taints import Taint, tolerations
 
+SYSTEM_POOL = "system"
 POOL_LABEL = "pulumi-gpu-cluster/pool"
 VENDOR_LABEL = "pulumi-gpu-cluster/vendor"
 SKYPILOT_LABEL = "skypilot.co/accelerator"

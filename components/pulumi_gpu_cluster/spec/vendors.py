@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from ..catalog.charts import AMD_OPERATOR, AMD_RELEASES, AmdRelease
-from .base import Invalid, Labels, Model, Positive, Tag, Text, Values, any_case, matching, shorthand
+from .base import Invalid, Labels, Model, Positive, Tag, Text, Values, any_case, matching, refuse_lost_zero, shorthand
 
 DriverSource = Annotated[Literal["operator", "host"], any_case]
 
@@ -18,8 +18,7 @@ def _known_release(version: str) -> str:
 
 
 def _driver_version(value: Any) -> Any:
-    if isinstance(value, float) and re.fullmatch(r"\d\d\.\d", str(value)):
-        raise Invalid(f"YAML reads an unquoted {value}0 as {value}", f'put it in quotes: "{value}0"')
+    refuse_lost_zero(value, r"\d\d\.\d")
     if isinstance(value, int | float) and abs(value) < 100:
         return str(float(value))
     return value.strip().removeprefix("v") if isinstance(value, str) else value

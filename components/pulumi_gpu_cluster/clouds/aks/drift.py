@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from ...catalog.charts import version_key
 from ...errors import Problem, warn
-from ...spec.aks import SYSTEM_POOL
 from ...spec.cluster import ClusterSpec
+from ...spec.pools import SYSTEM_POOL
 from .live import Resource
 
 

@@ -9,8 +9,8 @@ import pulumi_random
 from pulumi_azure_native import authorization, containerservice, managedidentity, resources
 
 from ...component import Component
-from ...spec.aks import SYSTEM_POOL
 from ...spec.cluster import ClusterSpec
+from ...spec.pools import SYSTEM_POOL
 
 NETWORK_CONTRIBUTOR = "4d97b98b-1d4f-4787-a291-c67834d212e7"
 

@@ -9,9 +9,8 @@ import pulumi
 
 from ...catalog.charts import version_key
 from ...errors import Problem, warn
-from ...spec.aks import SYSTEM_POOL
 from ...spec.cluster import ClusterSpec
-from ...spec.pools import GpuPool
+from ...spec.pools import SYSTEM_POOL, GpuPool
 from .arm import Arm, Unanswered
 from .live import Resource
 

@@ -12,7 +12,7 @@ from pulumi import dynamic
 from ...catalog.charts import DEFAULT_KUBERNETES
 from ...component import Component, refuse, stop
 from ...spec.base import Model
-from ...spec.pools import GpuPool
+from ...spec.pools import SYSTEM_POOL, GpuPool
 from ...spec.rules import crusoe as rules
 from ...spec.taints import Taint
 from ..handle import Cluster, ClusterArgs
@@ -100,7 +100,7 @@ class CrusoeCluster(Cluster):
         self.args, own = args, args.crusoe
         self._orders: list[asyncio.Future[Any]] = []
         size = args.system_pool.nodes
-        system = _Shape("cluster.systemPool", rules.SYSTEM_POOL, args.system_instance_type.lower(), size, size)
+        system = _Shape("cluster.systemPool", SYSTEM_POOL, args.system_instance_type.lower(), size, size)
         shapes = [*([system] if size else []), *(_Shape.of(pool, args) for pool in args.pools)]
 
         place = {"location": args.location, "subnet_id": own.subnet_id or ""}

@@ -1,11 +1,10 @@
 """The part of Azure Resource Manager's HTTP API that preflight reads."""
 
 import json
-from email.message import Message
 from typing import Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from ..loopback import LoopbackServer
+from ..loopback import Call, LoopbackServer
 from . import compute
 from .kinds import CLUSTER, POOL, SUBSCRIPTION
 from .plugin import Properties
@@ -28,8 +27,8 @@ class Endpoint:
     def __exit__(self, *_: object) -> None:
         self._server.close()
 
-    def _respond(self, path: str, headers: Message) -> tuple[int, bytes]:
-        status, document = self._answer(path, headers["Authorization"])
+    def _respond(self, call: Call) -> tuple[int, bytes]:
+        status, document = self._answer(call.target, call.headers["Authorization"])
         return status, json.dumps(document).encode()
 
     def _answer(self, target: str, authorization: str | None) -> tuple[int, Properties]:

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 
 import yaml
 
-from ...catalog.charts import CERT_MANAGER, DEFAULT_KUBERNETES, DISCOVERY
+from ...catalog.charts import DEFAULT_KUBERNETES
 from ...spec import StackSpec
-from ..cluster import ANY_TAINT, SimulatedCluster
+from ..cluster import SimulatedCluster
 from . import compute, kubelogin
 from .kinds import (
     CLUSTER,
@@ -137,10 +137,7 @@ class Subscription:
             version = spec.cluster.version or DEFAULT_KUBERNETES
             body = {"resourceName": aks.existing, "kubernetesVersion": version, "agentPoolProfiles": [pool]}
             self.put(CLUSTER, place | body)
-            if not spec.cert_manager.install:
-                self.cluster.install_chart(CERT_MANAGER.name, CERT_MANAGER.namespace, {"crds": {"enabled": True}})
-            if not spec.discovery.install:
-                self.cluster.install_chart(DISCOVERY.name, DISCOVERY.namespace, {"worker": {"tolerations": ANY_TAINT}})
+            self.cluster.install_expected(spec)
         self._given = set(self._resources)
 
     def _described(self, kind: str, resource: Properties) -> Properties:

@@ -1,11 +1,9 @@
 """The kubelet: registers nodes, moves pods through their life, and serves their logs. No container runs."""
 
-import ssl
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from ...kube import Object
+from ..loopback import Call
 from ..toolchain import KUBERNETES_VERSION
 from . import hooks
 from .machine import Machine
@@ -101,25 +99,11 @@ def _outcome(world: World, pod: Object) -> PodOutcome:
     return hooks.run(world, owner["name"]) if owner.get("kind") == "Job" else PodOutcome()
 
 
-def log_server(world: World, context: ssl.SSLContext) -> ThreadingHTTPServer:
-    class Logs(BaseHTTPRequestHandler):
-        def do_GET(self) -> None:
-            url = urlsplit(self.path)
-            match url.path.split("/"):
-                case ["", "containerLogs", namespace, pod, _]:
-                    lines = world.logs.get((namespace, pod), "").splitlines(keepends=True)
-                    tail = int(parse_qs(url.query).get("tailLines", [str(len(lines))])[0])
-                    body = "".join(lines[max(len(lines) - tail, 0) :]).encode()
-                    self.send_response(200)
-                    self.send_header("Content-Length", str(len(body)))
-                    self.end_headers()
-                    self.wfile.write(body)
-                case _:
-                    self.send_error(404, "A simulated node runs no containers")
-
-        def log_message(self, format: str, *args: Any) -> None:
-            pass
-
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Logs)
-    server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
-    return server
+def serve_log(world: World, call: Call) -> tuple[int, bytes]:
+    url = urlsplit(call.target)
+    match url.path.split("/"):
+        case ["", "containerLogs", namespace, pod, _]:
+            lines = world.logs.get((namespace, pod), "").splitlines(keepends=True)
+            tail = int(parse_qs(url.query).get("tailLines", [str(len(lines))])[0])
+            return 200, "".join(lines[max(len(lines) - tail, 0) :]).encode()
+    return 404, b"A simulated node runs no containers"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ...addons.pods import default_image, size_rdma
 from ...spec import StackSpec
 from .change import Change
 
@@ -35,7 +36,6 @@ def _pod(name: str, stack: StackSpec) -> object:
     if not shape or len(pools) != 1:  # an earlier file that today's rules refuse
         return None
     pool = pools[0]
-    image = job.image or stack.mirror.image(f"docker.io/{pool.image}").removeprefix("docker.io/")
-    rdma = pool.rdma_resource if shape.gpus == pool.devices_per_node else None
-    place = (job.team, pool.name, pool.resource, pool.tolerations, rdma)
+    image = job.image or default_image(pool, stack.mirror)
+    place = (job.team, pool.name, pool.resource, pool.tolerations, size_rdma(shape.place(pools)))
     return image, job.command, job.env, shape.gpus, shape.cpu, shape.memory, place

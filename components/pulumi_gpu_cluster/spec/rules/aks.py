@@ -6,9 +6,9 @@ from ipaddress import IPv4Network
 
 from ...catalog.charts import version_key
 from ...errors import Problem, warn
-from ..aks import SYSTEM_POOL, AksSpec
+from ..aks import AksSpec
 from ..cluster import ClusterSpec
-from ..pools import GpuPool
+from ..pools import SYSTEM_POOL, GpuPool
 
 MAX_POOLS, MAX_POOL_NODES, MAX_NODES, MAX_IP_RANGES = 100, 1000, 5000, 200
 MAX_TAGS = 48  # Azure's 50, less the two that are added

@@ -40,12 +40,6 @@ def problems(cluster: ClusterSpec, pools: Sequence[GpuPool]) -> Iterator[Problem
         )
     if not pools:
         yield warn("pools", "the stack has no GPU pool", "add one, such as `train: {gpu: mi300x, nodes: 1}`")
-    elif cluster.gpu_nodes_only and not any(pool.nodes.min for pool in pools):
-        yield Problem(
-            "cluster.systemPool",
-            "with no CPU pool and every GPU pool at zero, the operators have no node to run on",
-            "keep the CPU pool, or give a GPU pool at least one node",
-        )
 
 
 def _misplaced(

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from ...catalog.instances import find_instance_type
 from ...errors import Problem, warn
 from ..cluster import ClusterSpec
-from ..pools import GpuPool
+from ..pools import SYSTEM_POOL, GpuPool
 
-SYSTEM_POOL = "system"
 MAX_TAINTS = 50
 _RESERVED = re.compile(r"([^/]+\.)?crusoe\.ai/")
 _OPERATORS = {"amd_gpu_operator": "amd", "nvidia_gpu_operator": "nvidia"}
@@ -48,7 +47,11 @@ def _cluster_problems(cluster: ClusterSpec, pools: Sequence[GpuPool]) -> Iterato
             "use a CPU type such as c1a.4x, or `systemPool: false` to run on the GPU nodes alone",
         )
     if cluster.gpu_nodes_only and pools and not any(pool.nodes.min for pool in pools):
-        yield Problem("cluster.systemPool", "the cluster could have no node to run the operators", "keep the CPU pool")
+        yield Problem(
+            "cluster.systemPool",
+            "with no CPU pool and every GPU pool at zero, the operators have no node to run on",
+            "keep the CPU pool, or give a GPU pool at least one node",
+        )
 
 
 def pool_problems(cluster: ClusterSpec, pool: GpuPool) -> Iterator[Problem]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from ...catalog.charts import CHARTS
 from ...errors import Problem, did_you_mean, warn
 from ..pools import GpuPool
 from ..stack import StackSpec
@@ -10,14 +11,7 @@ from . import sizes
 
 ACCEPTANCE_PREFIX = "gpu-acceptance-"
 _TAKEN_PREFIXES = ("kube-", ACCEPTANCE_PREFIX)
-_TAKEN_NAMESPACES = (
-    "default",
-    "cert-manager",
-    "node-feature-discovery",
-    "gpu-operator",
-    "network-operator",
-    "intel-device-plugins",
-)
+_TAKEN_NAMESPACES = {"default", *(chart.namespace for chart in CHARTS)}
 
 
 def problems(stack: StackSpec) -> Iterator[Problem]:
