@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import pulumi
 from pydantic import PlainValidator
 
+from . import tracing
 from .errors import Problem
 from .spec.base import Invalid
 
@@ -34,6 +35,10 @@ def stop(key: str, message: str, fix: str) -> NoReturn:
 
 
 class Component(pulumi.ComponentResource):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        refuse(tracing.problems())
+        super().__init__(*args, **kwargs)
+
     def child(self, **options: Any) -> pulumi.ResourceOptions:
         """Options for a child; providers and protection reach it through the parent."""
         return pulumi.ResourceOptions(parent=self, **options)

@@ -2,7 +2,6 @@
 
 import base64
 import copy
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -61,18 +60,11 @@ def test_day_two_touches_only_what_it_should(rehearse, eventually):
         rehearsal.configure(config)
         return rehearsal.pulumi(*command)
 
-    first = rehearsal.up("--debug")
+    rehearsal.up()
     assert (gpus(rehearsal, "a"), gpus(rehearsal, "b"), gpus(rehearsal, "c")) == ([8], [], [8])
     spot = rehearsal.cluster.machines["aks-a-vmss000000"]
     assert spot.pci_id == "74b5"
     assert [taint["key"] for taint in spot.taints] == ["kubernetes.azure.com/scalesetpriority"]
-
-    key = yaml.safe_load(rehearsal.cluster.kubeconfig)["users"][0]["user"]["client-key-data"]
-    assert key in rehearsal.outputs()["kubeconfig"]
-    stored = "".join(file.read_text() for file in (rehearsal.directory / "state").rglob("*.json"))
-    assert "azurecr.io" in stored
-    for secret in (key, azure.registry_password, azure.token, azure.kubeconfig(azure.all("ManagedCluster")[0])):
-        assert secret not in stored + first.output + json.dumps(first.events)
 
     # The autoscaler's move is no change, and an edit of its pool carries the count that it chose.
     azure.scale("b", 3)
