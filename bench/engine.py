@@ -30,7 +30,7 @@ class Up(NamedTuple):
 def preview(runs):
     with Rehearsal(STACK) as ours, Rehearsal(STACK, FLAT) as flat:
         sides = [partial(seconds, lambda each=each: each.pulumi("preview").check()) for each in (ours, flat)]
-        yield ratio("`preview` of `crusoe-dev`, against a flat program", *side_by_side(3 * runs, *sides), 1.1)
+        yield ratio("`preview` of `crusoe-dev`, against a flat program", *side_by_side(7 * runs, *sides), 1.1)
 
 
 def up(runs):

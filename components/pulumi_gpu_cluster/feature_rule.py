@@ -16,7 +16,7 @@ def pci_rule(
     devices: Sequence[str],
     opts: pulumi.ResourceOptions,
     also: Sequence[Values] = (),
-) -> k8s.apiextensions.CustomResource:
+) -> "k8s.apiextensions.CustomResource":
     ids = {"vendor": {"op": "In", "value": [vendor]}, "device": {"op": "In", "value": list(devices)}}
     features = [{"feature": "pci.device", "matchExpressions": ids}, *also]
     return k8s.apiextensions.CustomResource(

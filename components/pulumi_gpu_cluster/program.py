@@ -1,5 +1,6 @@
 """The Pulumi program that turns a stack's config into a GpuCluster and exports its outputs."""
 
+import gc
 from pathlib import Path
 
 import pulumi
@@ -25,5 +26,10 @@ def read_args() -> GpuClusterArgs:
 
 
 def main() -> None:
-    for name, value in GpuCluster("gpu", read_args()).outputs.items():
-        pulumi.export(name, value)
+    gc.disable()  # the SDKs that load here make many lasting objects, and no garbage worth looking for
+    try:
+        for name, value in GpuCluster("gpu", read_args()).outputs.items():
+            pulumi.export(name, value)
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -69,7 +69,7 @@ class ChartComponent(Component):
         version: str | None,
         values: Values,
         after: Sequence[pulumi.Resource],
-    ) -> k8s.helm.v3.Release:
+    ) -> "k8s.helm.v3.Release":  # quoted, so that the SDK's module loads on first use
         # Release and not Chart, which never runs the hooks that these charts upgrade and uninstall by.
         repository = (args.mirror.charts or chart.repository).rstrip("/")
         in_registry = repository.startswith("oci://")

@@ -73,7 +73,7 @@ class SkyPilotKit(Component):
         }
         self.register_outputs({"kubeconfig": self.kubeconfig, **self.summary})
 
-    def _account(self, name: str, namespace: str, privileged: bool) -> k8s.core.v1.Secret:
+    def _account(self, name: str, namespace: str, privileged: bool) -> "k8s.core.v1.Secret":
         # Whoever may create a privileged pod owns its node. The baseline level also forbids InfiniBand's IPC_LOCK.
         labels = {"pod-security.kubernetes.io/enforce": "privileged" if privileged else "baseline"}
         home = k8s.core.v1.Namespace(
@@ -111,7 +111,7 @@ class SkyPilotKit(Component):
         )
 
 
-def _rules(rows: Sequence[tuple[str, str, str]]) -> list[k8s.rbac.v1.PolicyRuleArgs]:
+def _rules(rows: Sequence[tuple[str, str, str]]) -> "list[k8s.rbac.v1.PolicyRuleArgs]":
     return [
         k8s.rbac.v1.PolicyRuleArgs(api_groups=[group], resources=resources.split(), verbs=verbs.split())
         for group, resources, verbs in rows
