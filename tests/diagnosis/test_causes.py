@@ -134,6 +134,17 @@ def test_nvidia_stalls_at_each_stage_in_turn(fake, doctor):
     assert stalled({state: "success"}) == ("plugin", "zero-gpus")
 
 
+def test_an_nvidia_node_that_offers_gpus_is_not_ready_until_its_driver_is_upgraded(fake, doctor):
+    def causes(state, skip="false"):
+        labels = {"nvidia.com/gpu-driver-upgrade-state": state, "nvidia.com/gpu-driver-upgrade.skip": skip}
+        fake.node("h100", NVIDIA | labels, offers={"nvidia.com/gpu": 8})
+        return doctor()["ids"]
+
+    assert causes("upgrade-required") == ["driver-upgrading"]
+    assert causes("upgrade-failed") == ["driver-upgrade-failed"]
+    assert causes("upgrade-done") == causes("upgrade-required", skip="true") == []
+
+
 def test_node_affinity_counts_as_a_selector(fake, doctor):
     terms = [{"matchExpressions": [{"key": "gpu", "operator": "In", "values": ["yes"]}]}]
     affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}

@@ -7,10 +7,28 @@ from .objects import Node
 from .snapshot import Snapshot
 
 PLUGINS = r"/(nvidia|nvdp)\S*device-plugin(?!\S*mps)"
+_UPGRADE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
 _SETTING = "the chart's daemonsets.tolerations"
 
 
 def unsettled(cluster: Snapshot, node: Node) -> Cause | None:
+    return _upgrade(node) or _partitioning(cluster, node)
+
+
+def _upgrade(node: Node) -> Cause | None:
+    """A node keeps offering GPUs on the old driver until its turn comes."""
+    state, exempt = node.labels.get(_UPGRADE_LABEL), node.labels.get("nvidia.com/gpu-driver-upgrade.skip") == "true"
+    if not state or state == "upgrade-done" or exempt:
+        return None
+    if state == "upgrade-failed":
+        fix = "mend what the driver's pod on the node reports, then retry"
+        retry = f"kubectl label node {node.name} {_UPGRADE_LABEL}=upgrade-required --overwrite"
+        return Cause("driver", "driver-upgrade-failed", "the driver's upgrade failed", fix, retry, lasting=True)
+    fix, command = "wait: nodes take turns, and each is drained first", f"kubectl get nodes -L {_UPGRADE_LABEL}"
+    return Cause("driver", "driver-upgrading", "the driver's upgrade has not finished", fix, command)
+
+
+def _partitioning(cluster: Snapshot, node: Node) -> Cause | None:
     profile, state = node.labels.get(MIG_LABEL), node.labels.get(f"{MIG_LABEL}.state")
     if not profile or state == "success" or (not state and profile == "all-disabled"):
         return None
