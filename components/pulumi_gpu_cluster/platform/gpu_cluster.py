@@ -41,7 +41,6 @@ class GpuCluster(Component):
         for warning in problems:
             pulumi.warn(str(warning), self)
         self._prefix, self._args, self._pools = name, args, tuple(args.gpu_pools.values())
-        self._device_configs: dict[str, Resources] = {}
         self.cluster = self._cluster()
         self._inside = partial(inside, self.cluster, self)
         self.kubeconfig, self.provider = self.cluster.kubeconfig, self.cluster.provider
@@ -51,11 +50,12 @@ class GpuCluster(Component):
         }
 
         if args.cluster.gpu_nodes_only:
-            nodes = self._nodes([self.cluster])
+            nodes = {pool.name: self._nodes(pool, [self.cluster]) for pool in self._pools}
             software = self._software([self.cluster, *nodes.values()])
-            ready = {pool: [nodes[pool], *software, *self._device_configs.get(pool, ())] for pool in nodes}
+            ready = {pool: [nodes[pool], *software[pool]] for pool in nodes}
         else:
-            ready = {pool: [made] for pool, made in self._nodes(self._software([self.cluster])).items()}
+            software = self._software([self.cluster])
+            ready = {pool.name: [self._nodes(pool, software[pool.name])] for pool in self._pools}
         self.gates = {pool.name: self._gate(pool, ready[pool.name]) for pool in self._pools}
         self._jobs()
         self.register_outputs(self.outputs)
@@ -76,21 +76,14 @@ class GpuCluster(Component):
         managed = (CLOUDS["crusoe"].managed_add_ons["amd"],) if args.amd.install == "managed" else ()
         return CrusoeCluster(name, CrusoeClusterArgs(**shared, managed_add_ons=managed), self.child())
 
-    def _nodes(self, after: Resources) -> dict[str, pulumi.Resource]:
-        return {
-            pool.name: self.cluster.add_pool(
-                f"{self._prefix}-{pool.name}",
-                pool,
-                self.child(depends_on=[*after, *self._device_configs.get(pool.name, ())]),
-            )
-            for pool in self._pools
-        }
+    def _nodes(self, pool: GpuPool, after: Resources) -> pulumi.Resource:
+        return self.cluster.add_pool(f"{self._prefix}-{pool.name}", pool, self.child(depends_on=after))
 
-    def _software(self, after: Resources) -> Resources:
-        """Everything that can be installed, and so can fail, without a GPU node."""
+    def _software(self, after: Resources) -> dict[str, Resources]:
+        """By pool: everything that can be installed, and so can fail, without a GPU node."""
         software = Software(self._prefix, self._args, self.cluster, self, after)
-        self._device_configs = software.device_configs
-        return [*software.last, *self._access(after)]
+        shared = [*software.last, *self._access(after)]
+        return {pool.name: [*shared, *software.device_configs.get(pool.name, ())] for pool in self._pools}
 
     def _access(self, after: Resources) -> Resources:
         args, kits = self._args, Resources()
