@@ -3,6 +3,7 @@
 import pulumi
 from pulumi import dynamic
 
+from ..component import stop
 from ..dynamic import Properties, Provider
 from ..kube import CRDS, Kube
 
@@ -11,7 +12,7 @@ class PrerequisiteProvider(Provider):
     def create(self, props: Properties) -> dynamic.CreateResult:
         with Kube(props["kubeconfig"]) as kube:
             if not kube.get(f"{CRDS}/{props['crd']}"):
-                raise pulumi.RunError(f"{props['key']}: the cluster has no {props['crd']}\n  fix: {props['fix']}")
+                stop(props["key"], f"the cluster has no {props['crd']}", props["fix"])
         return dynamic.CreateResult(props["crd"], {})
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:

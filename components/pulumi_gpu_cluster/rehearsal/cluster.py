@@ -14,7 +14,7 @@ import httpx
 
 from ..catalog.charts import CERT_MANAGER, CHARTS, DISCOVERY
 from ..errors import Problem, Refusal
-from ..kube import CRDS, Kube, Object
+from ..kube import CRDS, NODES, Kube, Object
 from ..spec import StackSpec
 from . import charts, stand_ins, toolchain
 from .control_plane import ControlPlane
@@ -87,7 +87,7 @@ class SimulatedCluster:
     def add_machine(self, machine: Machine) -> None:
         self._world.departed.discard(machine.name)
         self._world.machines[machine.name] = Host(machine)
-        response = self._client.post("/api/v1/nodes", json=kubelet.node_for(machine, self._logs.port))
+        response = self._client.post(NODES, json=kubelet.node_for(machine, self._logs.port))
         if not response.is_success:
             del self._world.machines[machine.name]
             raise Refusal(Problem(machine.name, response.json()["message"], "mend the node's name, labels or taints"))
@@ -95,7 +95,7 @@ class SimulatedCluster:
     def remove_machine(self, name: str) -> None:
         if self._world.machines.pop(name, None):
             self._world.departed.add(name)
-            self._client.delete(f"/api/v1/nodes/{name}")
+            self._client.delete(f"{NODES}/{name}")
 
     def install_expected(self, spec: StackSpec) -> None:
         """Install what the stack file says that a borrowed cluster has already."""

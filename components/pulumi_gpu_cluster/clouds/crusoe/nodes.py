@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from ...kube import NODES, Kube, Object, edit_node
+from ...kube import NODES, Kube, Object, edit_node, label_selector
 from .api import models
 
 POOL_ID_LABEL = "crusoe.ai/nodepool.id"
@@ -18,5 +18,5 @@ def sync(kube: Kube, pool_id: str, labels: Mapping[str, str | None], lifted: Seq
             return None
         return {"metadata": {"labels": labels}, "spec": {"taints": kept}}
 
-    for node in kube.list(NODES, labelSelector=f"{POOL_ID_LABEL}={pool_id}"):
+    for node in kube.list(NODES, labelSelector=label_selector({POOL_ID_LABEL: pool_id})):
         edit_node(kube, node, patch)

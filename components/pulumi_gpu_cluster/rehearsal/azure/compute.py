@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from ...catalog.gpus import MODELS
 from ...catalog.instances import CLOUDS, INSTANCE_TYPES, InstanceType
+from ...kube import NODES
 from ...spec import StackSpec
 from ...spec.taints import Taint
 from ..cluster import Machine, SimulatedCluster
@@ -69,12 +70,12 @@ def reconcile(cluster: SimulatedCluster, old: Properties, new: Properties, size:
     for name in names[wanted:]:
         cluster.remove_machine(name)
     for name in names[: min(had, wanted)]:
-        if node := cluster.kube.get(f"/api/v1/nodes/{name}"):
+        if node := cluster.kube.get(f"{NODES}/{name}"):
             managed = {Taint.parse(taint).key for taint in old.get("nodeTaints", ())} | {t["key"] for t in taints}
             others = [taint for taint in node["spec"].get("taints", ()) if taint["key"] not in managed]
             relabelled = dict.fromkeys(old.get("nodeLabels", ())) | labels
             change = {"metadata": {"labels": relabelled}, "spec": {"taints": others + taints}}
-            cluster.kube.patch(f"/api/v1/nodes/{name}", change)
+            cluster.kube.patch(f"{NODES}/{name}", change)
     for name in names[had:]:
         machine = Machine(
             name,

@@ -8,7 +8,7 @@ from ...catalog.gpus import AMD_PARTITION_TAINT, AMD_PROFILE_LABEL, AMD_PROFILE_
 from ...diagnosis.pool import Expectation
 from ...diagnosis.wait import show_progress, wait
 from ...errors import Problem, Refusal
-from ...kube import NODES, Kube, KubeError, Object, edit_node
+from ...kube import NODES, Kube, KubeError, Object, edit_node, label_selector
 from ...spec.pools import POOL_LABEL
 
 
@@ -62,7 +62,7 @@ def _patch(node: Object, tainted: bool, labels: dict[str, str | None] | None = N
 
 
 def _nodes(kube: Kube, want: Expectation) -> list[Object]:
-    return list(kube.list(NODES, labelSelector=f"{POOL_LABEL}={want.pool}"))
+    return list(kube.list(NODES, labelSelector=label_selector({POOL_LABEL: want.pool})))
 
 
 def _nodes_with_manager(kube: Kube, namespace: str, want: Expectation) -> set[str]:
