@@ -13,6 +13,7 @@ from .errors import Problem, Refusal
 class PulumiStack:
     name: str | None = None
     """Default: the selected one."""
+    fix_without_pulumi: str = "install it"
 
     def pulumi(self, *args: str, text: str = "", check: bool = True, **env: str) -> str:
         command = ["pulumi", *args, *([f"--stack={self.name}"] if self.name else []), "--non-interactive"]
@@ -21,7 +22,7 @@ class PulumiStack:
                 command, input=text, env=os.environ | env, capture_output=True, encoding="utf-8", errors="replace"
             )
         except FileNotFoundError:
-            raise Refusal(Problem("", "pulumi is not on PATH", "install it")) from None
+            raise Refusal(Problem("", "pulumi is not on PATH", self.fix_without_pulumi)) from None
         if check and done.returncode:
             said = done.stderr if args[0] == "stack" else done.stdout + done.stderr  # an export holds secrets
             fix = "run this in the project's folder, with --stack and what `pulumi up` needs in the environment"

@@ -91,7 +91,7 @@ def test_a_file_in_place_of_the_folder(write, folder):
 def test_pulumi_is_absent_or_fails(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PATH", str(tmp_path))
     assert main(["skypilot", str(tmp_path)]) == 1
-    assert "pulumi is not on PATH" in capsys.readouterr().err
+    assert "pulumi is not on PATH\n  fix: install it, or pass --outputs" in capsys.readouterr().err
     (tmp_path / "pulumi").write_text('#!/bin/sh\necho "error: no stack for $5" >&2; exit 6')
     (tmp_path / "pulumi").chmod(0o755)
     assert main(["skypilot", str(tmp_path), "-s", "prod"]) == 1

@@ -43,7 +43,8 @@ def run(args: argparse.Namespace) -> int:
 def _read_outputs(args: argparse.Namespace) -> bytes:
     if args.outputs:
         return sys.stdin.buffer.read() if args.outputs == "-" else Path(args.outputs).read_bytes()
-    return PulumiStack(args.stack).pulumi("stack", "output", "--json", "--show-secrets").encode()
+    stack = PulumiStack(args.stack, fix_without_pulumi="install it, or pass --outputs")
+    return stack.pulumi("stack", "output", "--json", "--show-secrets").encode()
 
 
 def _kit(text: bytes, folder: Path) -> dict[str, str]:
