@@ -77,6 +77,7 @@ class Sky:
             "PATH": os.pathsep.join([*map(str, install()), env["PATH"], str(home)]),
             "SKYPILOT_API_SERVER_LOCAL_PORT": str(port),
             "SKYPILOT_DISABLE_USAGE_COLLECTION": "1",
+            "SPT_NOENV": "1",  # or its workers' titles overwrite the variable by which Scratch finds them
             "PIP_NO_INDEX": "1",
             "PIP_NO_BUILD_ISOLATION": "0",  # pip reads this one inverted
         }

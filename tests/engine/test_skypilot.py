@@ -3,6 +3,7 @@
 import subprocess
 from contextlib import closing
 
+import psutil
 import pytest
 
 import offline_skypilot
@@ -93,6 +94,11 @@ def test_launches_with_only_the_kit(request, rehearse, eventually, tmp_path):
         tear_down()
         logs = "".join(log.read_text(errors="replace") for log in sky.home.rglob("*.log"))
         assert [line for line in logs.splitlines() if "forbidden" in line.lower()] == []
+    eventually(lambda: not processes_in(sky.home))
+
+
+def processes_in(folder):
+    return [each for each in psutil.process_iter(["cwd"]) if (each.info["cwd"] or "").startswith(str(folder))]
 
 
 def check_rights(account):
