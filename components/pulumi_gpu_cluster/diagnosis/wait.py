@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from ..kube import NODES, Kube, KubeError
+from ..kube import NODES, Kube, KubeError, label_selector
 from ..spec.pools import POOL_LABEL
 from .findings import Cause, Finding, with_logs
 from .objects import Node
@@ -96,7 +96,7 @@ def _unanswered(want: Expectation, error: Exception) -> Verdict:
 
 def _follow(kube: Kube, pool: str) -> Iterator[list[Node]]:
     """The pool's nodes now, then each second. Only changes are fetched, so a large pool costs no more."""
-    selector = f"{POOL_LABEL}={pool}"
+    selector = label_selector({POOL_LABEL: pool})
     while True:
         if not (page := kube.get(NODES, limit=1)):
             raise KubeError(f"{kube.server} is not a Kubernetes API server", 404)

@@ -66,9 +66,10 @@ def _nodes(kube: Kube, want: Expectation) -> list[Object]:
 
 
 def _nodes_with_manager(kube: Kube, namespace: str, want: Expectation) -> set[str]:
+    selector = label_selector({"daemonset-name": want.pool})
     return {
         pod["spec"]["nodeName"]
-        for pod in kube.list(f"/api/v1/namespaces/{namespace}/pods", labelSelector=f"daemonset-name={want.pool}")
+        for pod in kube.list(f"/api/v1/namespaces/{namespace}/pods", labelSelector=selector)
         if pod["metadata"]["name"].startswith(f"{want.pool}-device-config-manager")
         and pod["status"].get("phase") == "Running"
     }
