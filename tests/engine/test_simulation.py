@@ -2,7 +2,8 @@
 
 import json
 
-from pulumi_gpu_cluster.rehearsal import Machine, PodOutcome, stand_ins
+from pulumi_gpu_cluster.kube import Kube
+from pulumi_gpu_cluster.rehearsal import Machine, PodOutcome, SimulatedCluster, stand_ins
 
 NAMESPACE = "kube-amd-gpu"
 CONFIGS = f"/apis/amd.com/v1alpha1/namespaces/{NAMESPACE}/deviceconfigs"
@@ -201,3 +202,16 @@ def test_add_on_hook_scripted_pods_and_restart(cluster, eventually):
     assert cluster.start() != before
     assert not cluster.machines
     assert not list(cluster.kube.list("/api/v1/nodes"))
+
+
+def test_a_starting_cluster_shows_no_kubeconfig_before_it_has_a_client(monkeypatch):
+    starting, shown = SimulatedCluster(), []
+
+    def connect(kubeconfig):
+        shown.append(bool(starting.kubeconfig))
+        return Kube(kubeconfig)
+
+    monkeypatch.setattr("pulumi_gpu_cluster.rehearsal.cluster.Kube", connect)
+    with starting:
+        assert shown == [False]
+        assert starting.kubeconfig

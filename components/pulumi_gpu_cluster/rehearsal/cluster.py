@@ -71,9 +71,10 @@ class SimulatedCluster:
             stack.callback(simulation.join)
             stack.callback(self._world.api.stop)
             self.kubeconfig_file = plane.kubeconfig_file
-            self.kubeconfig = plane.kubeconfig_file.read_text()
-            self.kube = stack.enter_context(Kube(self.kubeconfig))
+            kubeconfig = plane.kubeconfig_file.read_text()
+            self.kube = stack.enter_context(Kube(kubeconfig))
             self._running = stack.pop_all()
+            self.kubeconfig = kubeconfig  # last: other threads take it to mean that the cluster is up
             return self.kubeconfig
 
     def stop(self) -> None:
