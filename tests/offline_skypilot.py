@@ -93,7 +93,8 @@ class Sky:
         return re.sub(r"\x1b\[[\d;]*m", "", log.read_text())
 
     def close(self):
-        for log in sorted([*self.home.glob("*.log"), *self.home.rglob("provision.log")]):
+        patterns = ("*.log", "**/provision.log", "**/server.log")
+        for log in sorted(log for pattern in patterns for log in self.home.glob(pattern)):
             print(log, log.read_text(errors="replace")[-2500:], sep="\n")  # pytest shows it after a failure
         self._scratch.close()
 

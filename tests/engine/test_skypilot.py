@@ -1,7 +1,7 @@
 """The real SkyPilot on a rehearsed cluster, given nothing but the exported kit."""
 
 import subprocess
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import psutil
 import pytest
@@ -29,10 +29,22 @@ def test_launches_with_only_the_kit(request, rehearse, eventually, tmp_path):
     cluster, kube, kit = rehearsal.cluster, rehearsal.cluster.kube, tmp_path / "kit"
     cluster.script_pods("-head", PodOutcome(waiting="ContainerCreating"))  # no container could answer SkyPilot
 
-    def deploy():
+    @contextmanager
+    def deployed():
+        """A new server for each export, as the kit asks. No launch then meets a worker that `sky down` interrupted."""
         rehearsal.up()
         command = ["gpu-cluster", "skypilot", kit, "--force"]
         subprocess.run(command, cwd=rehearsal.project, env=rehearsal.env, check=True)
+        with closing(offline_skypilot.Sky(kit, rehearsal.env)) as sky:
+            checked = sky("check", "kubernetes")
+            assert "Kubernetes: enabled" in checked, checked
+            yield sky
+            sky("down", "--yes", "--all")
+            eventually(lambda: not list(kube.list(PODS)))
+            assert not list(kube.list("/api/v1/namespaces/skypilot-tasks/services"))
+            logs = "".join(log.read_text(errors="replace") for log in sky.home.rglob("*.log"))
+            assert [line for line in logs.splitlines() if "forbidden" in line.lower()] == []
+        eventually(lambda: not processes_in(sky.home))
 
     def add_node(pool):
         cluster.add_machine(rehearsal.cloud.machine(rehearsal.spec.gpu_pools[pool], 0))
@@ -54,15 +66,7 @@ def test_launches_with_only_the_kit(request, rehearse, eventually, tmp_path):
 
         return eventually(bound)
 
-    def tear_down():
-        sky("down", "--yes", "--all")
-        eventually(lambda: not list(kube.list(PODS)))
-        assert not list(kube.list("/api/v1/namespaces/skypilot-tasks/services"))
-
-    deploy()
-    with closing(offline_skypilot.Sky(kit, rehearsal.env)) as sky:
-        checked = sky("check", "kubernetes")
-        assert "Kubernetes: enabled" in checked, checked
+    with deployed() as sky:
         pod = launch("zero", kit / "tasks/burst.yaml")
         (container,) = pod["spec"]["containers"]
         assert container["resources"]["limits"] == {"amd.com/gpu": "1"}
@@ -74,13 +78,12 @@ def test_launches_with_only_the_kit(request, rehearse, eventually, tmp_path):
         add_node("burst")  # as an autoscaler would
         assert node_of(pod) == "burst-0"
         check_rights(Kube((kit / "kubeconfig").read_text()))
-        tear_down()
 
-        cluster.remove_machine("burst-0")
-        rehearsal.configure(BASE | {"pools": FIXED})
-        for pool in FIXED:
-            add_node(pool)
-        deploy()
+    cluster.remove_machine("burst-0")
+    rehearsal.configure(BASE | {"pools": FIXED})
+    for pool in FIXED:
+        add_node(pool)
+    with deployed() as sky:
         listed = sky("gpus", "list", "--infra", "kubernetes").splitlines()
         for pool in FIXED:
             (row,) = [line for line in listed if f"{pool}-0" in line]
@@ -91,10 +94,6 @@ def test_launches_with_only_the_kit(request, rehearse, eventually, tmp_path):
         pod = launch("mingpt", ROOT / "examples/mingpt/task.yaml")
         assert pod["spec"]["containers"][0]["resources"]["limits"] == {"amd.com/gpu": "4"}
         assert node_of(pod) in ("plain-0", "tainted-0")
-        tear_down()
-        logs = "".join(log.read_text(errors="replace") for log in sky.home.rglob("*.log"))
-        assert [line for line in logs.splitlines() if "forbidden" in line.lower()] == []
-    eventually(lambda: not processes_in(sky.home))
 
 
 def processes_in(folder):
