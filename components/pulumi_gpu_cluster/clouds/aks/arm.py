@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, TypeVar
 
 import httpx
@@ -26,6 +27,7 @@ ENDPOINTS = {
 AKS_API = "2025-09-01"
 OPERATION_SECONDS = 2 * 3600  # the provider's own limit
 _FINAL_STATES = ("Succeeded", "Failed", "Canceled")
+_tls = cache(httpx.create_ssl_context)  # reading the CA bundle takes longer than most requests
 
 
 class AzureError(ApiError):
@@ -154,7 +156,7 @@ def _endpoint() -> str:
 @with_retries
 def _request(method: str, url: str, headers: dict[str, str] | None = None, body: Properties | None = None) -> Any:
     try:
-        response = httpx.request(method, url, headers=headers, json=body, timeout=60)
+        response = httpx.request(method, url, headers=headers, json=body, timeout=60, verify=_tls())
     except httpx.HTTPError as error:
         timed_out = isinstance(error, httpx.TimeoutException)  # another minute's wait would not help
         raise AzureError(type(error).__name__, None if timed_out else NO_ANSWER) from None
