@@ -8,7 +8,6 @@ from pulumi_gpu_cluster.clouds.aks.arm import Arm, AzureError
 from pulumi_gpu_cluster.kube import KubeError
 from pulumi_gpu_cluster.rehearsal.azure import operations
 from pulumi_gpu_cluster.rehearsal.azure.providers import AzureNative
-from pulumi_gpu_cluster.spec.pool_keys import NodeCount
 
 
 @pytest.fixture
@@ -45,15 +44,30 @@ def test_a_deleted_pool_is_gone_on_return_and_can_be_deleted_again(azure, arm, p
     arm.delete_pool(pool)
     assert (azure.find(pool), azure.cluster.remove_machine.call_count) == (None, 3)
     arm.delete_pool(pool)
+    arm.shrink_pool(pool, 1)
     AzureNative(azure).delete(pool)
 
 
-@pytest.mark.parametrize(("least", "most", "count"), [(1, 1, 1), (0, 0, 0), (0, 2, 2), (0, 5, 3)])
-def test_a_scaled_pool_has_its_count_on_return_and_keeps_its_settings(azure, arm, pool, least, most, count):
+@pytest.mark.parametrize(
+    ("bounds", "most", "count", "after"),
+    [
+        (None, 1, 1, None),
+        (None, 0, 0, None),
+        ((0, 8), 2, 2, (0, 2)),
+        ((0, 8), 5, 3, (0, 5)),
+        ((2, 8), 1, 1, None),
+    ],
+)
+def test_a_shrunk_pool_has_its_count_on_return_and_keeps_its_settings(
+    azure, arm, bodies, pool, bounds, most, count, after
+):
+    def autoscaling(bounds):
+        return {"enableAutoScaling": True, "minCount": bounds[0], "maxCount": bounds[1]} if bounds else {}
+
     before = azure.find(pool)
-    arm.scale_pool(pool, NodeCount(min=least, max=most))
-    bounds = {"enableAutoScaling": True, "minCount": least, "maxCount": most} if least != most else {}
-    assert azure.find(pool) == before | {"count": count} | bounds
+    azure.put("AgentPool", bodies["AgentPool"] | autoscaling(bounds))
+    arm.shrink_pool(pool, most)
+    assert azure.find(pool) == before | {"count": count} | autoscaling(after)
     assert azure.cluster.remove_machine.call_count == 3 - count
 
 
@@ -70,11 +84,11 @@ def test_a_running_operation_is_waited_for(azure, arm, bodies, pool):
 
 def test_a_budget_blocks_a_drain_unless_it_is_ignored(azure, arm, pool, budget):
     with pytest.raises(AzureError, match=r"PodDrainFailure.*disruption budget"):
-        arm.scale_pool(pool, NodeCount(min=1, max=1))
+        arm.shrink_pool(pool, 1)
     with pytest.raises(AzureError, match="PodDrainFailure"):
         arm.delete_pool(pool)
     assert (azure.find(pool)["count"], azure.cluster.remove_machine.call_count) == (3, 0)
-    arm.delete_pool(pool, ignore_disruption_budgets=True)
+    azure.delete(pool, ignore_disruption_budgets=True)  # as `az aks nodepool delete --ignore-pdb` does
     assert not azure.find(pool)
 
 

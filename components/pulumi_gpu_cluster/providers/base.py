@@ -47,6 +47,10 @@ def changed(olds: Properties, news: Properties) -> list[str]:
     return [key for key in news if not key.startswith("__") and olds.get(key) != news[key]]
 
 
+def without(props: Properties, *keys: str) -> Properties:
+    return {key: value for key, value in props.items() if key not in keys}
+
+
 def failures(problems: Iterable[Problem], hint: str = "") -> Iterator[dynamic.CheckFailure]:
     """For `check`: logs the warnings, and yields the errors, each followed by `hint`."""
     for problem in problems:

@@ -15,8 +15,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from ...errors import NO_ANSWER, ApiError
 from ...kube.client import with_retries
-from ...providers.base import Properties
-from ...spec.pool_keys import NodeCount
+from ...providers.base import Properties, without
+from ...spec.values import value_at
 
 T = TypeVar("T")
 ENDPOINTS = {
@@ -59,12 +59,12 @@ class Arm:
         self._headers = {"Authorization": f"Bearer {token}"}
         self._endpoint = _endpoint().rstrip("/")
         self.subscription = f"/subscriptions/{subscription}"
-        self._providers = f"{self._endpoint}{self.subscription}/providers"
 
     def list(self, model: type[T], path: str, version: str, under: str = "value", **params: str) -> list[T]:
         """Lists resources of the subscription, following every page."""
         items: list[T] = []
-        url = str(httpx.URL(f"{self._providers}/{path}", params={"api-version": version, **params}))
+        providers = f"{self._endpoint}{self.subscription}/providers"
+        url = str(httpx.URL(f"{providers}/{path}", params={"api-version": version, **params}))
         while url:
             if httpx.URL(url).host != httpx.URL(self._endpoint).host:
                 raise AzureError("its next page is on another host")  # which must not get the token
@@ -86,33 +86,34 @@ class Arm:
             raise
         return {"location": found.get("location"), **found["properties"]}
 
-    def delete_pool(self, id: str, ignore_disruption_budgets: bool = False) -> None:
+    def delete_pool(self, id: str) -> None:
         """Drains and deletes an agent pool, and returns once it is gone."""
         self._wait_for_turn(id)
         if not self.find(id):
             return
-        query = {"ignore-pod-disruption-budget": "true"} if ignore_disruption_budgets else {}
-        self._send("DELETE", id, None, **query)
+        self._send("DELETE", id)
         pool = self._wait_for(id)
         if pool:
             raise AzureError(_failure(pool))
 
-    def scale_pool(self, id: str, nodes: NodeCount) -> None:
-        """Gives an agent pool these bounds and the nearest count within them, and returns once it has that."""
+    def shrink_pool(self, id: str, most: int) -> None:
+        """Lowers an agent pool's count and bounds to `most` where they are above it, and returns once that is done."""
         self._wait_for_turn(id)
-        pool = self._send("GET", id)["properties"]
-        pool = {key: value for key, value in pool.items() if key not in ("minCount", "maxCount")}
-        pool |= {"count": min(max(pool["count"], nodes.min), nodes.max), "enableAutoScaling": nodes.autoscaled}
-        if nodes.autoscaled:
-            pool |= {"minCount": nodes.min, "maxCount": nodes.max}
+        found = self.find(id)
+        if not found:
+            return
+        fewest = min(found.get("minCount", 0) if found.get("enableAutoScaling") else found["count"], most)
+        pool = without(found, "location", "minCount", "maxCount")
+        pool |= {"count": min(max(found["count"], fewest), most), "enableAutoScaling": fewest < most}
+        if fewest < most:
+            pool |= {"minCount": fewest, "maxCount": most}
         self._send("PUT", id, {"properties": pool})
         scaled = self._wait_for(id)
         if scaled and scaled["provisioningState"] != "Succeeded":
             raise AzureError(_failure(scaled))
 
-    def _send(self, method: str, id: str, body: Properties | None = None, **query: str) -> Any:
-        url = httpx.URL(f"{self._endpoint}/{id.lstrip('/')}", params={"api-version": AKS_API, **query})
-        return _request(method, str(url), self._headers, body)
+    def _send(self, method: str, id: str, body: Properties | None = None) -> Any:
+        return _request(method, f"{self._endpoint}/{id.lstrip('/')}?api-version={AKS_API}", self._headers, body)
 
     def _wait_for_turn(self, pool_id: str) -> None:
         """AKS answers 409 while the cluster or any of its pools has an operation running."""
@@ -136,7 +137,7 @@ def is_busy(resource: Properties) -> bool:
 
 
 def _failure(pool: Properties) -> str:
-    error = pool.get("status", {}).get("provisioningError")
+    error = value_at(pool, "status.provisioningError")
     return f"{error['code']}: {error['message']}" if error else f"the operation ended as {pool['provisioningState']}"
 
 

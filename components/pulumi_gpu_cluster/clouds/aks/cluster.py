@@ -68,7 +68,7 @@ class AksCluster(Cluster):
         self._operations: list[pulumi.Resource] = []
         problems = infiniband_problems(args.pools, self)
         if args.preflight:
-            problems += preflight(args, args.pools, owner_tag(name), self)
+            problems += preflight(args, owner_tag(name), self)
         _warn_or_raise(problems)
         if args.aks.entra and not shutil.which("kubelogin"):
             pulumi.warn("Entra ID needs kubelogin, which is not on PATH; `az aks install-cli` installs it")
@@ -101,7 +101,7 @@ class AksCluster(Cluster):
         if self.owner:
             return
         # Otherwise a destroy would delete it and its successor at once, and AKS would refuse one of the two.
-        opts = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(depends_on=[*self._operations]))
+        opts = opts.merge(pulumi.ResourceOptions(depends_on=[*self._operations]))
         holder = pulumi.ComponentResource("gpu-cluster:aks:AksNodePool", name, None, opts)
         kept = containerservice.AgentPool(
             f"{name}-pool",
@@ -152,7 +152,7 @@ class AksCluster(Cluster):
         if not self._args.aks.entra:
             return  # the role would hand out an administrator's credentials
         # Azure refuses a second assignment of a role to a principal, so a replacement cannot come first.
-        opts = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(delete_before_replace=True))
+        opts = opts.merge(pulumi.ResourceOptions(delete_before_replace=True))
         for principal, kind in sorted(principal_types(members).items()):
             authorization.RoleAssignment(
                 f"{name}-{principal}",

@@ -10,7 +10,7 @@ from typing import Any
 
 import pulumi
 
-from ...providers.base import Properties
+from ...providers.base import Properties, without
 from ...state.stored import stored_resources
 from .definition import AksCloud
 
@@ -48,7 +48,7 @@ def edit_cluster(
     if (live.get("dnsPrefix"), live.get("location")) != (wanted["dnsPrefix"], wanted["location"]):
         return {}  # it is being replaced
     running, asked = live["kubernetesVersion"], wanted.pop("kubernetesVersion")
-    compared = {key: value for key, value in wanted.items() if key not in _CLUSTER_NOT_COMPARED}
+    compared = without(wanted, *_CLUSTER_NOT_COMPARED)
 
     def as_wanted(found: Properties) -> bool:
         found = {"supportPlan": "KubernetesOfficial"} | found  # Azure's default
@@ -63,10 +63,7 @@ def edit_cluster(
     version = asked if pinned and not satisfies(running, asked) else running
     # AKS acts on a listed pool's count. It needs the list only with a channel, where no pool may be left behind.
     together = version != running and wanted["autoUpgradeProfile"]["upgradeChannel"] != "none"
-    pools = [
-        {key: value for key, value in pool.items() if key not in _POOL_READ_ONLY} | {"orchestratorVersion": version}
-        for pool in live["agentPoolProfiles"]
-    ]
+    pools = [without(pool, *_POOL_READ_ONLY) | {"orchestratorVersion": version} for pool in live["agentPoolProfiles"]]
     return {"kubernetesVersion": version, "agentPoolProfiles": pools if together else None}
 
 
@@ -79,7 +76,7 @@ def edit_pool(wanted: Properties, live: Properties, stored: Properties, opts: pu
         return changes
     unchanged = [key for key in POOL_FIXED if _is_unchanged(live, key, wanted.get(key))]
     asked = wanted.pop("orchestratorVersion", None)
-    compared = {key: value for key, value in wanted.items() if key not in _POOL_NOT_COMPARED}
+    compared = without(wanted, *_POOL_NOT_COMPARED)
     compared["gpuInstanceProfile"] = wanted.get("gpuInstanceProfile")
 
     def as_wanted(found: Properties) -> bool:
@@ -126,7 +123,7 @@ def _is_unchanged(live: Properties, key: str, wanted: Any) -> bool:
 
 
 def _has_settings(found: Properties, settings: Properties) -> bool:
-    tags = {key: value for key, value in (found.get("tags") or {}).items() if key != RESTORED_TAG}
+    tags = without(found.get("tags") or {}, RESTORED_TAG)
     return bool(found.get("provisioningState") != "Failed" and tags == settings["tags"] and _covers(found, settings))
 
 

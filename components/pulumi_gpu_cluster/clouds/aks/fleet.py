@@ -10,7 +10,6 @@ import pulumi
 from ...providers.base import Properties
 from ...spec.cluster import ClusterSpec
 from ...spec.inputs import plain
-from ...spec.pool_keys import NodeCount
 from ...spec.pools import SYSTEM_POOL
 from ...state.stored import StoredResource
 from ..fleet import Fleet, Nodes
@@ -77,11 +76,8 @@ class AksFleet(Fleet):
         try:
             if keep is None:
                 self._arm.delete_pool(pool_id)
-                return ""
-            pool = self._arm.find(pool_id)
-            if pool:
-                fewest = pool.get("minCount", 0) if pool.get("enableAutoScaling") else pool["count"]
-                self._arm.scale_pool(pool_id, NodeCount(min=min(fewest, keep), max=keep))
+            else:
+                self._arm.shrink_pool(pool_id, keep)
         except AzureError as error:
             advice = _advice(self._names["resourceGroup"], self._names["clusterName"], name)
             raise AzureError("\n".join([str(error), *advice])) from None
@@ -112,12 +108,9 @@ class AksFleet(Fleet):
         return None
 
     def destroy_advice(self, cluster: ClusterSpec) -> list[str]:
-        aks = cluster.aks
-        return (
-            _advice(plain(aks.resource_group) or "GROUP", plain(aks.existing) or "CLUSTER", "POOL")
-            if aks.existing
-            else []
-        )
+        if not cluster.borrowed:
+            return []
+        return _advice(plain(cluster.aks.resource_group) or "GROUP", plain(cluster.aks.existing) or "CLUSTER", "POOL")
 
     def _outputs(self, resource_type: str) -> Properties:
         return next((each.outputs for each in self._stored if each.type == resource_type), {})

@@ -68,13 +68,13 @@ class ClusterResources:
         found = managedidentity.get_user_assigned_identity_output(
             self.group, name_once_created(identity, name), pulumi.InvokeOptions(parent=self._parent)
         )
-        roles = subnet.apply(lambda id: f"/subscriptions/{id.split('/')[2]}/providers/Microsoft.Authorization")
+        role = f"providers/Microsoft.Authorization/roleDefinitions/{NETWORK_CONTRIBUTOR}"
         grant = authorization.RoleAssignment(
             f"{self._name}-subnet-role",
             scope=subnet,
             principal_id=found.principal_id,
             principal_type="ServicePrincipal",  # spares a look-up that fails while a new identity replicates
-            role_definition_id=pulumi.Output.concat(roles, "/roleDefinitions/", NETWORK_CONTRIBUTOR),
+            role_definition_id=subnet.apply(lambda id: f"/subscriptions/{id.split('/')[2]}/{role}"),
             opts=self._parent.child(),
         )
         kind = containerservice.ResourceIdentityType.USER_ASSIGNED

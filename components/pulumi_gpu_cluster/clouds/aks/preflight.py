@@ -9,11 +9,11 @@ import pulumi
 
 from ...catalog.charts import version_key
 from ...errors import Problem, warn
-from ...spec.cluster import ClusterSpec
 from ...spec.inputs import is_output
-from ...spec.pools import SYSTEM_POOL, GpuPool
+from ...spec.pools import SYSTEM_POOL
+from ..handle import ClusterArgs
 from .answers import ClusterProperties, ListedCluster, OfferedVersion, QuotaUsage, Sku
-from .arm import Arm, AzureError
+from .arm import AKS_API, Arm, AzureError
 from .edits import satisfies
 from .rules import pinned_version
 
@@ -32,11 +32,9 @@ class _PoolRequest:
     family: str | None = None
 
 
-def preflight(
-    cluster: ClusterSpec, pools: Sequence[GpuPool], owner: dict[str, str], parent: pulumi.Resource
-) -> Iterator[Problem]:
+def preflight(cluster: ClusterArgs, owner: dict[str, str], parent: pulumi.Resource) -> Iterator[Problem]:
     def ask_all() -> Iterator[Problem]:
-        checks = _Checks(Arm(parent), cluster, pools, owner)
+        checks = _Checks(Arm(parent), cluster, owner)
         yield from _warn_if_unanswered("Kubernetes versions", checks.version_problems())
         yield from _warn_if_unanswered("sizes and quota", checks.size_and_quota_problems())
 
@@ -52,11 +50,11 @@ def _warn_if_unanswered(topic: str, problems: Iterator[Problem]) -> Iterator[Pro
 
 
 class _Checks:
-    def __init__(self, arm: Arm, cluster: ClusterSpec, pools: Sequence[GpuPool], owner: dict[str, str]) -> None:
+    def __init__(self, arm: Arm, cluster: ClusterArgs, owner: dict[str, str]) -> None:
         if is_output(cluster.aks.existing):
             raise AzureError("the cluster's name is an Output, and so is not known yet")
         self._arm, self._cluster = arm, cluster
-        clusters = arm.list(ListedCluster, "Microsoft.ContainerService/managedClusters", "2025-09-01")
+        clusters = arm.list(ListedCluster, "Microsoft.ContainerService/managedClusters", AKS_API)
         live = next((each for each in clusters if _is_ours(each, cluster, owner)), None)
         self._location = cluster.location
         if cluster.borrowed:
@@ -67,7 +65,7 @@ class _Checks:
         self._live_pools = {pool.name: pool for pool in self._live.agent_pool_profiles}
         self._requests = [
             _PoolRequest(p.key, p.name, p.machine_type, p.nodes.min, p.nodes.max, p.spot, p.zones, p.quota_family)
-            for p in pools
+            for p in cluster.pools
         ]
         if not cluster.borrowed:
             nodes = cluster.system_pool.nodes
@@ -101,14 +99,15 @@ class _Checks:
             nodes = min(max(running, request.least), request.most)
             if not live_pool or live_pool.vm_size.lower() != request.size.lower() or nodes > running:
                 yield from self._size_problems(request)
-            need = self._vcpus(request.size, request.spot, request.family)
-            now.update({quota: vcpus * nodes for quota, vcpus in need.items()})
-            at_most.update({quota: vcpus * request.most for quota, vcpus in need.items()})
-            key_by_quota = dict.fromkeys(need, request.key) | key_by_quota
+            for quota, vcpus in self._vcpus(request.size, request.spot, request.family).items():
+                now[quota] += vcpus * nodes
+                at_most[quota] += vcpus * request.most
+                key_by_quota.setdefault(quota, request.key)
             if live_pool:  # A pool that leaves the stack is not counted as free, since it may be kept for a rename.
                 freed = self._vcpus(live_pool.vm_size, live_pool.scale_set_priority == "Spot", request.family)
-                for total in (now, at_most):
-                    total.subtract({quota: vcpus * live_pool.count for quota, vcpus in freed.items()})
+                for quota, vcpus in freed.items():
+                    now[quota] -= vcpus * running
+                    at_most[quota] -= vcpus * running
         for usage in self._arm.list(QuotaUsage, f"Microsoft.Compute/locations/{self._location}/usages", "2024-07-01"):
             name, used, limit = usage.name, usage.current_value, usage.limit
             free, quota = max(limit - used, 0), name.lower()
@@ -162,7 +161,7 @@ class _Checks:
             yield Problem(f"{request.key}.zones", f"zone {', '.join(missing)} has no {where}", fix)
 
 
-def _is_ours(found: ListedCluster, cluster: ClusterSpec, owner: dict[str, str]) -> bool:
+def _is_ours(found: ListedCluster, cluster: ClusterArgs, owner: dict[str, str]) -> bool:
     if not cluster.borrowed:
         return owner.items() <= (found.tags or {}).items()
     group = cluster.aks.resource_group

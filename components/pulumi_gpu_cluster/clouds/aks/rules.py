@@ -105,9 +105,8 @@ def _existing(cluster: ClusterSpec) -> Iterator[Problem]:
         own.append("systemPool")
     if cluster.aks.entra and cluster.aks.entra.admin_group_ids:
         own.append("aks.entra.adminGroupIds")
-    for name, field in AksSpec.model_fields.items():
-        if name not in _FOR_ANY_CLUSTER and getattr(cluster.aks, name) != field.default:
-            own.append(f"aks.{field.alias}")
+    for key in cluster.aks.model_dump(by_alias=True, exclude_defaults=True, exclude=_FOR_ANY_CLUSTER):
+        own.append(f"aks.{key}")
     for key in own:
         yield Problem(f"cluster.{key}", "the stack does not change an existing cluster's settings", "remove this key")
 

@@ -8,8 +8,8 @@ from pulumi import contains_unknowns, dynamic
 from ...addons.discovery.feature_rule import RULES, pci_devices
 from ...diagnosis.findings import some
 from ...errors import Problem
-from ...kube import NODES, Kube, KubeError, label_selector
-from ...providers.base import Properties, Provider, failures
+from ...kube import NODES, Kube, KubeError, label_selector, labels_of, name_of
+from ...providers.base import Properties, Provider, failures, without
 from ...spec.pools import POOL_LABEL, SKYPILOT_LABEL, VENDOR_LABEL
 
 RULE_PREFIX = "pulumi-gpu-cluster-"
@@ -27,7 +27,7 @@ class NodeClaimProvider(Provider):
         if not contains_unknowns(news):
             with suppress(KubeError), Kube(news["kubeconfig"], timeout=10) as kube:  # other resources report an outage
                 problems = list(claim_problems(kube, news))
-        kept = {key: value for key, value in news.items() if key not in ("ours", "leaving")}  # they differ each run
+        kept = without(news, "ours", "leaving")  # they differ each run
         return dynamic.CheckResult(kept, list(failures(problems)))
 
     def create(self, props: Properties) -> dynamic.CreateResult:
@@ -41,9 +41,9 @@ def claim_problems(kube: Kube, claim: Properties) -> Iterator[Problem]:
     """`ours` names the pools in the state, and `leaving` has the selector of each that this run removes."""
     pool, key = claim["pool"], f"pools.{claim['pool']}"
     rules = {
-        item["metadata"]["name"].removeprefix(RULE_PREFIX): item["spec"]["rules"][0]
+        name_of(item).removeprefix(RULE_PREFIX): item["spec"]["rules"][0]
         for item in kube.list(RULES)
-        if item["metadata"]["name"].startswith(RULE_PREFIX)
+        if name_of(item).startswith(RULE_PREFIX)
     }
     if pool in rules and pool not in claim["ours"]:
         fix = f"rename the pool. If that stack is gone, run `kubectl delete nodefeaturerule {RULE_PREFIX}{pool}`"
@@ -54,7 +54,7 @@ def claim_problems(kube: Kube, claim: Properties) -> Iterator[Problem]:
     if claim["selector"]:
         selector += f",{label_selector(claim['selector'])}"
     for node in kube.list(NODES, labelSelector=selector):
-        labels = node["metadata"]["labels"]
+        labels = labels_of(node)
         holder = labels[POOL_LABEL]
         if holder in rules:
             same_gpus = bool(pci_devices(rules[holder]) & set(claim["devices"]))
@@ -64,7 +64,7 @@ def claim_problems(kube: Kube, claim: Properties) -> Iterator[Problem]:
         # Discovery applies rules in name order and the last wins, and Pulumi deletes a rule only after the gate.
         stays = holder in claim["leaving"] and claim["leaving"][holder].items() <= labels.items() and holder > pool
         if same_gpus and (stays or holder not in claim["ours"]):
-            held.setdefault(holder, []).append(node["metadata"]["name"])
+            held.setdefault(holder, []).append(name_of(node))
 
     for holder, nodes in held.items():
         named = some(nodes, 5)
