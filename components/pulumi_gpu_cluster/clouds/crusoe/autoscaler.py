@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from ...errors import Problem
-from ...kube import Kube, KubeError, Object
+from ...kube import Kube, KubeError, Object, name_of
 from . import credentials
 from .api import CrusoeError, Project, models, poll
 from .demand import Demand
@@ -16,7 +16,7 @@ _FIX = "give `nodes` a fixed number, or install Crusoe's Cluster Autoscaler with
 
 def _deployments(kube: Kube) -> list[Object]:
     """The add-on's, or one installed by hand."""
-    return [each for each in kube.list("/apis/apps/v1/deployments") if "cluster-autoscaler" in each["metadata"]["name"]]
+    return [each for each in kube.list("/apis/apps/v1/deployments") if "cluster-autoscaler" in name_of(each)]
 
 
 def problems(

@@ -48,11 +48,11 @@ def _adoption(
     live_pools = project.active_pools(cluster["id"])
     created_here = any(is_pool_for(pool, demand) for pool in live_pools for demand in earlier)
     if olds.get("adopt") == inputs["adopt"] or created_here:
-        installed, fixed = (inputs | olds)["charts"], ["location"]
+        installed, fixed = (inputs | olds)["charts"], {"location"}
         if olds["subnet_id"] != inputs["subnet_id"]:
             yield Problem("cluster.crusoe.subnetId", "an adopted cluster cannot be made again", "undo the edit")
     else:
-        installed, fixed, earlier = {}, ["location", "version", "add_ons"], []
+        installed, fixed, earlier = {}, {"location", "version", "add_ons"}, []
         yield from adoption.unclaimed_pools(live_pools, demands)
     yield from mismatches(cluster, inputs | {"version": inputs["exact_version"]}, fixed)
     yield from adoption.pool_problems(live_pools, demands, earlier)
@@ -60,7 +60,7 @@ def _adoption(
     yield from adoption.chart_problems(project, cluster["id"], added)
 
 
-def mismatches(cluster: models.KubernetesCluster, props: Properties, keys: list[str]) -> Iterator[Problem]:
+def mismatches(cluster: models.KubernetesCluster, props: Properties, keys: set[str]) -> Iterator[Problem]:
     """Crusoe cannot change these, and replacing the cluster for them would end every job on it."""
     if "version" in keys and props["version"] and not versions.satisfies(cluster["version"], props["version"]):
         yield Problem(

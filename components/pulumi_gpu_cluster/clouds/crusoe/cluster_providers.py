@@ -6,7 +6,7 @@ is found again by it, and deleting it removes whatever was created under it.
 
 import json
 import secrets
-from dataclasses import asdict, fields
+from dataclasses import asdict
 
 import pulumi
 from pulumi.dynamic import CheckFailure, CheckResult, CreateResult, DiffResult, ReadResult, UpdateResult
@@ -25,7 +25,7 @@ _checked: set[str] = set()
 
 
 def _claim(props: Properties) -> clusters.NameClaim:
-    return clusters.NameClaim(**{field.name: props["claim"][field.name] for field in fields(clusters.NameClaim)})
+    return clusters.NameClaim(**props["claim"])
 
 
 def _adopted(inputs: Properties) -> set[str]:
@@ -119,7 +119,7 @@ class ClaimProvider(Provider):
         partitions.remove(project, props["partition_prefix"])
 
 
-def _refuse_mismatch(cluster: models.KubernetesCluster, props: Properties, keys: list[str]) -> None:
+def _refuse_mismatch(cluster: models.KubernetesCluster, props: Properties, keys: set[str]) -> None:
     for problem in checks.mismatches(cluster, props, keys):
         raise CrusoeError(str(problem))
 
@@ -134,25 +134,25 @@ class ClusterProvider(Provider):
         request["add_ons"] = sorted({*props["add_ons"], *props["implied_add_ons"]})
         cluster = clusters.find_or_create(project, claim, request, props["roce_type"])
         if claim.adopt:
-            _refuse_mismatch(cluster, props, ["version", "add_ons", "location"])
+            _refuse_mismatch(cluster, props, {"version", "add_ons", "location"})
         # One that was there already may have other flags: record them, so that the next run puts ours in.
         return CreateResult(cluster["id"], props | _observed(cluster, props))
 
     def diff(self, cluster_id: str, olds: Properties, news: Properties) -> DiffResult:
-        edits = changed(dict.fromkeys(_ON_DELETE, False) | olds, news)
+        edits = set(changed(dict.fromkeys(_ON_DELETE, False) | olds, news))
         if news.get("keep") and not olds["claim"]["adopt"] and "claim" not in edits:
             raise CrusoeError(
                 "cluster.crusoe.keep: this stack made the cluster", fix="use `cluster.protect` to keep it"
             )
-        if "claim_id" in edits or "location" in edits or "subnet_id" in edits:
+        if edits & {"claim_id", "location", "subnet_id"}:
             return DiffResult(True, ["claim_id"], delete_before_replace=True)
-        if {"claim", "version", "add_ons"} & {*edits}:
+        if edits & {"claim", "version", "add_ons"}:
             cluster = Project.of(olds["account"]).active_cluster(cluster_id)
             if cluster:
                 _refuse_mismatch(cluster, news, edits)
             elif "claim" in edits:
                 return DiffResult(True, ["claim"], delete_before_replace=True)
-        return DiffResult(bool({*_FLAGS, *_ON_DELETE} & {*edits}))
+        return DiffResult(bool(edits & {*_FLAGS, *_ON_DELETE}))
 
     def update(self, cluster_id: str, olds: Properties, news: Properties) -> UpdateResult:
         if any(olds[key] != news[key] for key in _FLAGS):

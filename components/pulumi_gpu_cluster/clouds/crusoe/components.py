@@ -18,7 +18,6 @@ from ..handle import Cluster, ClusterArgs, ClusterRequest, StorageClass
 from ..rules import cluster_problems, node_pool_problems
 from . import autoscaler, cluster_providers, pool_providers, rules
 from .checks import NETWORK_ADD_ON
-from .definition import CrusoeCloud
 from .fleet import CrusoeFleet
 from .layout import PoolLayout
 
@@ -154,27 +153,27 @@ class CrusoeCluster(Cluster):
 
     def _declare_pool(self, parent: Component, name: str, layout: PoolLayout) -> tuple[_PoolClaim, _Nodes]:
         own, protect = self.args.crusoe, self.args.protect or None
-        place = {"account": self._claim.account, "cluster_id": self.cluster_id, "subnet_id": own.subnet_id or ""}
-        machines = {
+        immutable = {  # the claim's inputs, so a change replaces the pool: keep `CrusoeCloud.replaces_pool` in step
+            "account": self._claim.account,
+            "cluster_id": self.cluster_id,
+            "subnet_id": own.subnet_id or "",
             "instance_type": layout.instance_type,
             "public_ips": own.public_ips or "",
             "partition_id": layout.partition_id,
         }
-        immutable = {each.input: machines[each.input] for each in CrusoeCloud.replaces_pool}
         claim = _PoolClaim(
             pool_providers.ClaimProvider(),
             f"{name}-claim",
-            {**place, **immutable, "stem": layout.name, "adopt": layout.adopt},
+            {**immutable, "stem": layout.name, "adopt": layout.adopt},
             parent.child(protect=protect, depends_on=[self._credentials]),
         )
         pool = {
-            **place,
-            **machines,
+            **immutable,
             "name": claim.id,
             "partition_prefix": self._claim.partition_prefix if layout.on_fabric else "",
             "min": layout.min,
             "max": layout.max,
-            "labels": dict(layout.labels),
+            "labels": layout.labels,
             "taints": layout.taints,
             "local_disk": layout.local_disk,
             "ssh_public_key": own.ssh_public_key or "",
@@ -199,7 +198,7 @@ class CrusoeCluster(Cluster):
         nodes = _Nodes(
             pool_providers.NodesProvider(),
             f"{name}-nodes",
-            {**pool, "vital_labels": dict(layout.vital_labels), "operation": operation},
+            {**pool, "vital_labels": layout.vital_labels, "operation": operation},
             parent.child(protect=False),
         )
         return claim, nodes

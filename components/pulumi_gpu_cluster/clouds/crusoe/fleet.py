@@ -19,6 +19,10 @@ def _file_name(pool: Mapping[str, Any]) -> str:
     return str(pool["labels"].get(POOL_LABEL, SYSTEM_POOL))
 
 
+def _nodes(pool: Mapping[str, Any]) -> Nodes:
+    return Nodes(pool["instance_type"], int(pool["min"]), int(pool["max"]))
+
+
 class CrusoeFleet(Fleet):
     """The node pools in a stack's state, which it reads and shrinks through Crusoe's API."""
 
@@ -27,7 +31,7 @@ class CrusoeFleet(Fleet):
     def __init__(self, stored: list[StoredResource]) -> None:
         super().__init__(stored)
         self._stored = {_file_name(each.outputs): each.outputs for each in stored if each.type == self.cloud.pool_type}
-        self.pools = {name: self._nodes(pool) for name, pool in self._stored.items()}
+        self.pools = {name: _nodes(pool) for name, pool in self._stored.items()}
 
     def ask_cloud(self, parent: pulumi.Resource | None) -> None:
         any_pool = next(iter(self._stored.values()), None)
@@ -44,7 +48,7 @@ class CrusoeFleet(Fleet):
                     self.pools[name] = Nodes(pool["type"], count, max(count, pools.bounds(pool)[1]))
 
     def ordered(self, inputs: Mapping[str, Any]) -> tuple[str, Nodes]:
-        return _file_name(inputs), self._nodes(inputs)
+        return _file_name(inputs), _nodes(inputs)
 
     def release(self, name: str, keep: int | None) -> str:
         stored = self._stored[name]
@@ -59,6 +63,3 @@ class CrusoeFleet(Fleet):
         """The claim's provider refuses the edits that stay within Crusoe, as only it can tell them."""
         deleted = self.cluster and not self.cluster.outputs.get("keep") and cluster.cloud != self.cloud.name
         return "cluster.cloud" if deleted else None
-
-    def _nodes(self, pool: Mapping[str, Any]) -> Nodes:
-        return Nodes(pool["instance_type"], int(pool["min"]), int(pool["max"]))

@@ -1,6 +1,5 @@
 """What the CPU pool and a GPU pool have in common."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -26,8 +25,8 @@ class PoolLayout:
     """The maximum number of nodes."""
     adopt: str
     """The name at Crusoe of the pool to adopt; empty to create one."""
-    labels: Mapping[str, str] = field(default_factory=dict)
-    vital_labels: Mapping[str, str] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    vital_labels: dict[str, str] = field(default_factory=dict)
     """The labels that the GPU software depends on, which are also updated on running nodes."""
     taints: list[models.NodeTaint] = field(default_factory=list)
     local_disk: bool = False
@@ -73,6 +72,6 @@ class PoolLayout:
             features=[feature for feature, used in uses.items() if used],
             needs_partition=self.on_fabric and not self.partition_id and not self.adopt,
             adopt=self.adopt,
-            labels=dict(self.labels),
+            labels=self.labels,
             taints=self.taints,
         )

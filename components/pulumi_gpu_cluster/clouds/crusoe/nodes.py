@@ -1,11 +1,13 @@
 """Crusoe gives a pool's new labels and taints to new nodes only. This updates the running nodes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from ...kube import NODES, Kube, Object, edit_node, label_selector
+from ...kube import NODES, Kube, Object, edit_node, labels_of
 from .api import models
 
-POOL_ID_LABEL = "crusoe.ai/nodepool.id"
+
+def pool_nodes(kube: Kube, pool_id: str) -> Iterator[Object]:
+    return kube.list(NODES, labelSelector=f"crusoe.ai/nodepool.id={pool_id}")
 
 
 def sync(
@@ -20,9 +22,9 @@ def sync(
             for each in taints
             if {key: each.get(key, "") for key in ("key", "value", "effect")} not in removed_taints
         ]
-        if kept == taints and all(node["metadata"]["labels"].get(key) == value for key, value in labels.items()):
+        if kept == taints and all(labels_of(node).get(key) == value for key, value in labels.items()):
             return None
         return {"metadata": {"labels": labels}, "spec": {"taints": kept}}
 
-    for node in kube.list(NODES, labelSelector=label_selector({POOL_ID_LABEL: pool_id})):
+    for node in pool_nodes(kube, pool_id):
         edit_node(kube, node, patch)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+from ...spec.values import value_at
 from . import leftovers, partitions, versions
 from .api import CrusoeError, Project, models, poll
 from .api.project import POOLS
@@ -78,7 +79,7 @@ class Pool:
             body["autoscaling_config"] = {"enabled": True, "min_node_size": self.min, "max_node_size": self.max}
         elif live and autoscaled(live):
             body["autoscaling_config"] = {"enabled": False}
-        if live and (live.get("update_settings") or {}).get("allow_scale_down"):
+        if value_at(live, "update_settings.allow_scale_down"):
             body["update_settings"] = {"allow_scale_down": False}  # or Crusoe would pick the nodes, busy or not
         optional = {"ssh_public_key": self.ssh_public_key, "node_pool_version": self.node_version}
         return body | {key: value for key, value in optional.items() if value}
@@ -86,8 +87,7 @@ class Pool:
 
 def autoscaled(live: models.NodePool) -> bool:
     """Whether Crusoe holds bounds for the pool."""
-    scaling = live.get("autoscaling_config")
-    return bool(scaling and scaling.get("enabled"))
+    return bool(value_at(live, "autoscaling_config.enabled"))
 
 
 def bounds(live: models.NodePool) -> tuple[int, int]:
@@ -189,9 +189,8 @@ def _shortage(pool: Pool, live: models.NodePool, operation: models.Operation | N
     present = len(live["instance_ids"] or ())
     if present >= pool.min:
         return ""
-    result = (operation.get("result") if operation else None) or {}
-    reasons = [(result.get("details") or {}).get("error")]
-    reasons += [issue.get("message") for issue in (live.get("health") or {}).get("issues") or ()]
+    reasons = [value_at(operation, "result.details.error")]
+    reasons += [issue.get("message") for issue in value_at(live, "health.issues") or ()]
     why = next(filter(None, reasons), "it gave no reason")
     return f"Crusoe has made {present} of the {pool.min} nodes of the pool {pool.name}: {why}"
 

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 
-from ...kube import NODES, Kube, KubeError, Object, label_selector
+from ...kube import NODES, Kube, KubeError, Object, labels_of, name_of
 from ...providers import interrupt
 from . import credentials
 from .api import CrusoeError, Project, models, poll
 from .api.project import VMS
-from .nodes import POOL_ID_LABEL
+from .nodes import pool_nodes
 
 VM_ID_LABEL = "crusoe.ai/instance.id"
 EVICTION_SECONDS = 120
@@ -29,8 +29,7 @@ def release_surplus(project: Project, cluster_id: str, pool: models.NodePool, co
     with ExitStack() as cleanup:
         try:
             kube = cleanup.enter_context(credentials.connect(project, cluster_id))
-            listed = kube.list(NODES, labelSelector=label_selector({POOL_ID_LABEL: pool["id"]}))
-            nodes = {node["metadata"]["labels"].get(VM_ID_LABEL): node for node in listed}
+            nodes = {labels_of(node).get(VM_ID_LABEL): node for node in pool_nodes(kube, pool["id"])}
             pods = _workloads(kube)
             vms.sort(key=lambda vm: _cost_of_losing(nodes.get(vm["id"]), pods), reverse=True)
             surplus = vms[count:]
@@ -59,7 +58,7 @@ def _cost_of_losing(node: Object | None, pods: dict[str, list[Object]]) -> tuple
     """Orders nodes by what losing them costs: devices in use, then being able to take work, then other pods."""
     if not node:
         return 0, False, 0
-    running = pods[node["metadata"]["name"]]
+    running = pods[name_of(node)]
     conditions = {each["type"]: each["status"] for each in node["status"].get("conditions", ())}
     usable = conditions.get("Ready") == "True" and not node["spec"].get("unschedulable")
     return sum(map(_devices, running)), usable, len(running)
@@ -76,15 +75,15 @@ def _devices(pod: Object) -> int:
 
 def _drain(kube: Kube, nodes: Sequence[Object], cleanup: ExitStack) -> list[str]:
     """`cleanup` uncordons the nodes, so that an interrupted run leaves no idle node that nothing can use."""
-    names = [node["metadata"]["name"] for node in nodes]
-    for name, node in zip(names, nodes, strict=True):
+    for node in nodes:
+        name = name_of(node)
         if not node["spec"].get("unschedulable"):
             cleanup.push(lambda failure, *_, name=name: _uncordon(kube, name) if failure else None)
             kube.patch(f"{NODES}/{name}", {"spec": {"unschedulable": True}})
 
     def remaining() -> list[Object]:
         pods = _workloads(kube)
-        return [pod for name in names for pod in pods[name]]
+        return [pod for node in nodes for pod in pods[name_of(node)]]
 
     blocked = _until_none(lambda: [pod for pod in remaining() if not _evict(kube, pod)], EVICTION_SECONDS)
     slow = _until_none(lambda: [pod for pod in remaining() if _terminating(pod)], TERMINATION_SECONDS)
@@ -105,7 +104,7 @@ def _evict(kube: Kube, pod: Object) -> bool:
     """Whether the pod is on its way out."""
     if _terminating(pod):
         return True
-    name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
+    name, namespace = name_of(pod), pod["metadata"]["namespace"]
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
     try:
         kube.post(f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", eviction)
@@ -123,6 +122,4 @@ def _until_none(ask: Callable[[], list[Object]], seconds: float) -> list[Object]
 
 
 def _listed(pods: Iterable[Object]) -> str:
-    return ", ".join(
-        f"{pod['metadata']['namespace']}/{pod['metadata']['name']} on {pod['spec']['nodeName']}" for pod in pods
-    )
+    return ", ".join(f"{pod['metadata']['namespace']}/{name_of(pod)} on {pod['spec']['nodeName']}" for pod in pods)
