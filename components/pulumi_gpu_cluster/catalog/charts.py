@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 
 
+@cache
 def version_key(version: str) -> tuple[int, ...]:
     """The leading numbers of a version, for comparing: v1.5.1 and 1.35.5-cmk.22 alike."""
     return tuple(int(number) for number in re.findall(r"\d+", version.partition("-")[0]))

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -33,16 +33,20 @@ class Model(BaseModel):
     if not TYPE_CHECKING:  # type checkers keep the signatures that they derive from the fields
 
         def __init__(self, /, **data: Any) -> None:
-            with _explained(type(self)):
+            try:
                 super().__init__(**data)
+            except ValidationError as refused:
+                raise _explained(type(self), refused) from None
 
         # Or pydantic would call it for nested models too, and so let a stack file use Python's spellings.
         __init__.__pydantic_base_init__ = True
 
         @classmethod
         def model_validate(cls, obj: Any, **options: Any) -> Self:
-            with _explained(cls):
+            try:
                 return super().model_validate(obj, **options)
+            except ValidationError as refused:
+                raise _explained(cls, refused) from None
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A copy with these fields replaced. Unlike pydantic's, it is validated, and keeps no cached property."""
@@ -66,6 +70,7 @@ class Model(BaseModel):
             yield name, "[secret]" if name and name.endswith(_SECRET_FIELDS) and value else value
 
 
+@cache
 def keywords(model: type[BaseModel]) -> dict[str, str]:
     """The keyword argument for each spelling of a field. `given_` only keeps a field apart from a property."""
     return {
@@ -75,14 +80,10 @@ def keywords(model: type[BaseModel]) -> dict[str, str]:
     }
 
 
-@contextmanager
-def _explained(model: type[Model]) -> Iterator[None]:
-    try:
-        yield
-    except ValidationError as refused:
-        from .explanations import InvalidArguments  # late, since it imports this module
+def _explained(model: type[Model], refused: ValidationError) -> ValidationError:
+    from .explanations import InvalidArguments  # late, since it imports this module
 
-        raise InvalidArguments.of(model, refused.errors()) from None
+    return InvalidArguments.of(model, refused.errors())
 
 
 _Stored = TypeVar("_Stored")

@@ -1,5 +1,6 @@
 """Every add-on, and the vendors' GPU software, which is described in the same way."""
 
+from functools import cache
 from graphlib import TopologicalSorter
 from operator import attrgetter
 
@@ -47,9 +48,14 @@ CHARTS = tuple(chart for add_on in ADD_ONS for chart in add_on.charts)
 
 def used_add_ons(stack: StackSpec) -> list[AddOn]:
     """The add-ons that the stack uses, in dependency order."""
-    by_key = {add_on.key: add_on for add_on in ADD_ONS}
-    order = TopologicalSorter({add_on.key: add_on.follows for add_on in ADD_ONS}).static_order()
-    return [by_key[key] for key in order if by_key[key].is_used(stack)]
+    return [add_on for add_on in _in_order(ADD_ONS) if add_on.is_used(stack)]
+
+
+@cache
+def _in_order(add_ons: tuple[AddOn, ...]) -> list[AddOn]:
+    by_key = {add_on.key: add_on for add_on in add_ons}
+    order = TopologicalSorter({add_on.key: add_on.follows for add_on in add_ons}).static_order()
+    return [by_key[key] for key in order]
 
 
 def planned_namespaces(stack: StackSpec) -> list[PlannedNamespace]:

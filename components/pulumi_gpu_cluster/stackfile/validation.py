@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from ..errors import Problem
@@ -141,7 +141,8 @@ def _validate_dropping_bad_keys(config: dict[str, Any], problems: list[Problem])
         if not errors:
             return spec, skipped_keys
         to_drop = []
-        for path, error in errors[: 2 * MAX_PROBLEMS]:
+        for error in errors[: 2 * MAX_PROBLEMS]:
+            path = error["loc"]
             written, parent = _as_written(config, path)
             # A shorthand has no keys below it to name.
             expanded = parent is not None and not isinstance(parent[written[-1]], dict | list)
@@ -164,21 +165,14 @@ def _is_missing_key(error: ErrorDetails) -> bool:
     return error["type"] == "missing" or error["msg"].partition(";")[0].endswith("is missing")
 
 
-def _parse(config: dict[str, Any]) -> tuple[StackSpec | None, list[tuple[KeyPath, ErrorDetails]]]:
+def _parse(config: dict[str, Any]) -> tuple[StackSpec | None, list[ErrorDetails]]:
     try:
-        spec = StackSpec.model_validate(config, by_name=False)
-    except ValidationError as refused:
-        return None, [(error["loc"], error) for error in refused.errors()]
-    errors: list[tuple[KeyPath, ErrorDetails]] = []
-    try:
+        # Not model_validate, which would first explain every error in the words of a Python program.
+        spec = TypeAdapter(StackSpec).validate_python(config, by_name=False)
         _ = spec.gpu_pools
-    except ValidationError:
-        for name in spec.pools:
-            try:
-                spec.place(name)
-            except ValidationError as refused:
-                errors += [(("pools", name), error) for error in refused.errors()]
-    return spec, errors
+    except ValidationError as refused:
+        return None, refused.errors()
+    return spec, []
 
 
 def _as_written(config: dict[str, Any], path: KeyPath) -> tuple[KeyPath, dict[Any, Any] | None]:
