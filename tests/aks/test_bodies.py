@@ -46,7 +46,8 @@ def arm_body(kind, inputs):
 @pytest.fixture
 def validate(upstream):
     schema = json.loads((upstream / "azure" / "aks-2025-09-01.schema.json").read_text())
-    return lambda value, name: jsonschema.validate(value, schema | {"$ref": f"#/definitions/{name}"})
+    validator = jsonschema.validators.validator_for(schema)
+    return lambda value, name: validator(schema | {"$ref": f"#/definitions/{name}"}).validate(value)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -1,6 +1,7 @@
 """A read-only stand-in for the API server, for states that a rehearsed cluster does not get into."""
 
 import json
+import os
 import threading
 import time
 from datetime import UTC, datetime
@@ -174,6 +175,7 @@ def fake(tmp_path):
 def no_ambient_kubeconfig(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.setenv("SSL_CERT_FILE", os.devnull)  # no public CA is needed, and reading them all is most of a test
 
 
 @pytest.fixture

@@ -107,18 +107,21 @@ def replay(rng, store, events, start, end, outages):
     return now + 60
 
 
+@cache
+def seconds_by_day(span, zone, missed):
+    quarters = Counter(second // 900 for second in range(span.start, span.end) if second not in missed)
+    days = Counter()
+    for quarter, seconds in quarters.items():
+        days[datetime.fromtimestamp(quarter * 900, zone).date().isoformat()] += seconds
+    return days
+
+
 def brute_force(spans, zone, gaps=()):
     """Device-seconds by day, team and pool; less, for what was deleted within a gap, its seconds in that gap."""
-
-    @cache
-    def day_of(quarter):
-        return datetime.fromtimestamp(quarter * 900, zone).date().isoformat()
-
     found = Counter()
     for span in spans:
-        missed = [range(start, end) for start, end in gaps if start <= span.gone <= end]
-        seconds = (each for each in range(span.start, span.end) if not missed or each not in missed[0])
-        for day, count in Counter(day_of(second // 900) for second in seconds).items():
+        missed = next((range(start, end) for start, end in gaps if start <= span.gone <= end), ())
+        for day, count in seconds_by_day(span, zone, missed).items():
             found[day, "(no team)" if span.team == "default" else span.team, span.pool] += count * span.devices
     return found
 

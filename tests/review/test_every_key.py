@@ -2,6 +2,7 @@
 
 import json
 from fnmatch import fnmatch
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -93,17 +94,24 @@ TOP = {key.partition(":")[2]: each for key, each in SCHEMA["properties"]["config
 KEYS = dict(found for key, each in TOP.items() if key not in SECRETS for found in keys_of(each, key))
 
 
+@cache
+def running_on(cloud):
+    config = {"cluster": CLUSTERS[cloud], **RUNNING}
+    return config, validate(config).parsed
+
+
 def stacks_that_differ_in(key):
     """On each cloud that takes the edit without a complaint about the key."""
-    for cloud, cluster in CLUSTERS.items():
-        config = {"cluster": cluster, **RUNNING}
-        before = validate(config).parsed
-        for value in [SAMPLES[key]] if key in SAMPLES else [*KEYS[key], *VALUES]:
+    values = [SAMPLES[key]] if key in SAMPLES else [*KEYS[key], *VALUES]
+    for cloud in CLUSTERS:
+        config, before = running_on(cloud)
+        for value in values:
             verdict = validate(edited(config, {key: value}))
             if verdict.parsed and verdict.parsed.model_dump() != before.model_dump():
                 misplaced = [problem.key for problem in verdict.problems if "this key is for" in problem.message]
                 if not key.startswith(tuple(misplaced)):
                     yield cloud, before, verdict.parsed
+                values = [value, *values]  # the next cloud is likely to take it too
                 break
 
 

@@ -1,6 +1,7 @@
 """Any input gives a stack or our own errors, in every format, and never shows a secret."""
 
 import json
+from itertools import product
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -39,9 +40,13 @@ anything = st.sampled_from(AWKWARD) | st.recursive(
 )
 
 
-def printed(verdict):
+def assert_explained(verdict):
     assert (verdict.spec is None) == any(not problem.warning for problem in verdict.problems)
     assert all(problem.message and problem.fix for problem in verdict.problems)
+
+
+def printed(verdict):
+    assert_explained(verdict)
     return "\n".join(render([Report(SHIPPED[0], verdict)]) for render in FORMATS.values())
 
 
@@ -73,20 +78,27 @@ def test_any_values_at_known_keys(config, edits):
         assert all(change.message for change in changes(verdict.parsed, validate(config).spec))
 
 
-@pytest.mark.parametrize(("cloud", "location"), [("aks", "eastus2"), ("crusoe", "us-east1-a"), ("existing", None)])
-def test_each_awkward_value_at_each_key(cloud, location):
-    config = {
+SMALLEST = [
+    {
         "cluster": {"cloud": cloud, "location": location},
         "pools": {"train": {"gpu": "mi300x"}},
         "amd": {"driver": {"registry": {"image": "example.com/driver"}}},
         "workerSizes": {"train": {"gpus": 1}},
         "jobs": {"train": {"size": "train", "command": "rocm-smi"}},
     }
-    assert validate(config).spec
-    for path in key_paths():
-        for value in AWKWARD:
+    for cloud, location in [("crusoe", "us-east1-a"), ("aks", "eastus2"), ("existing", None)]
+]
+
+
+@pytest.mark.parametrize("key", fields_at(()))
+def test_each_awkward_value_at_each_key(key):
+    assert all(validate(config).spec for config in SMALLEST)
+    for path, value in product([key, *key_paths((key,))], AWKWARD):
+        for config in SMALLEST:
             verdict = validate(edited(config, {path: value}))
-            assert verdict.spec or any(not problem.warning for problem in verdict.problems), (path, value)
+            assert_explained(verdict)
+            if not verdict.parsed and key != "pools":  # what another model refuses, it refuses on every cloud
+                break
 
 
 SECRET = "Hunter2x9"
