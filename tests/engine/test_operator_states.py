@@ -75,7 +75,7 @@ class Lab:
 
     def causes(self, pool="train"):
         nodes = [Node.read(each) for each in self.kube.list(NODES, labelSelector=f"{POOL_LABEL}={pool}")]
-        findings = assess(Snapshot(self.kube, nodes), nodes, Expectation.of(self.pools[pool]), 20).findings
+        findings = assess(Snapshot(self.kube, nodes), Expectation.of(self.pools[pool]), 20).findings
         return {finding.cause.id for finding in findings}
 
     def until(self, condition):

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from ..diagnosis.findings import format_counts, some
-from ..diagnosis.sharing import SharingReport
+from ..diagnosis.report import ClusterReport, SharingReport
 from ..diagnosis.snapshot import Snapshot
-from ..diagnosis.survey import ClusterReport, survey
+from ..diagnosis.survey import survey
 from ..diagnosis.usage import NodeRow
 from .live import add_cluster_arguments, connected
 
@@ -42,19 +42,15 @@ def _as_json(result: ClusterReport) -> str:
     document = {
         "healthy": result.complete and not findings,
         "complete": result.complete,
-        "nodes": [asdict(row) for row in result.nodes],
+        "nodes": result.nodes,
         "findings": findings,
         "notes": result.notes,
-        "waiting": [asdict(pod) for pod in result.waiting],
+        "waiting": result.waiting,
         "unchecked": result.unchecked,
     }
-    if result.sharing:
-        document["sharing"] = asdict(result.sharing)
-    if result.work:
-        document["work"] = [asdict(row) for row in result.work]
-    if result.meter:
-        document["meter"] = asdict(result.meter)
-    return json.dumps(document, indent=2)
+    optional = {"sharing": result.sharing, "work": result.work, "meter": result.meter}
+    document |= {key: value for key, value in optional.items() if value}
+    return json.dumps(document, indent=2, default=asdict)
 
 
 def _as_text(result: ClusterReport) -> str:
@@ -69,7 +65,7 @@ def _as_text(result: ClusterReport) -> str:
     remarks = [f"note: {note}" for note in result.notes] + [f"unchecked: {what}" for what in result.unchecked]
     teams = [_shares(result.sharing), _queued(result.sharing)] if result.sharing else []
     holds = [f"held: {name}: {why}" for name, why in result.meter.holds.items()] if result.meter else []
-    state = [_table(result), *teams, "\n".join(_first(holds, _PODS)), _work(result), _waiting(result)]
+    state = [_table(result), *teams, _first(holds, _PODS), _work(result), _waiting(result)]
     parts = [*state, *map(str, result.findings), "\n".join(remarks), summary]
     return "\n\n".join(filter(None, parts))
 
@@ -107,20 +103,20 @@ def _counts_cell(row: NodeRow, counts: dict[str, int] | None) -> str:
     return "?" if counts is None else ", ".join(str(counts[name]) for name in offered)
 
 
-def _first(lines: list[str], most: int) -> list[str]:
-    if len(lines) <= most:
-        return lines
-    return [*lines[:most], f"and {len(lines) - most} more; --format json lists all"]
+def _first(lines: list[str], most: int) -> str:
+    if len(lines) > most:
+        lines = [*lines[:most], f"and {len(lines) - most} more; --format json lists all"]
+    return "\n".join(lines)
 
 
 def _waiting(result: ClusterReport) -> str:
     lines = [f"waiting: {pod}, for {format_counts(pod.gpus)}: {pod.message}" for pod in result.waiting]
-    return "\n".join(_first(lines, _PODS))
+    return _first(lines, _PODS)
 
 
 def _work(result: ClusterReport) -> str:
     rows = [(row.kind, str(row), row.state, "see below" if row.fault else row.message) for row in result.work]
-    return "\n".join(_first(_aligned([("KIND", "NAME", "STATE", ""), *rows]), _ROWS + 1)) if rows else ""
+    return _first(_aligned([("KIND", "NAME", "STATE", ""), *rows]), _ROWS + 1) if rows else ""
 
 
 def _shares(sharing: SharingReport) -> str:
@@ -129,7 +125,7 @@ def _shares(sharing: SharingReport) -> str:
         if row.share or row.used:
             counts = (row.share, row.used, row.borrowed, row.lent, row.idle)
             rows.append([row.team or "(no team)", row.pool, *map(str, counts)])
-    lines = _first(_aligned(rows), _ROWS + 1)
+    lines = [_first(_aligned(rows), _ROWS + 1)]
     if sharing.stale:
         lines.append("stale: Kueue is down, so this is what it last wrote")
     if sharing.held:
@@ -138,7 +134,9 @@ def _shares(sharing: SharingReport) -> str:
         f"outside the queues: {pod} holds {format_counts(pod.gpus)} of {pod.pool}, which may count as idle here"
         for pod in sharing.unqueued
     ]
-    return "\n".join([*lines, *_first(unqueued, _PODS)])
+    if unqueued:
+        lines.append(_first(unqueued, _PODS))
+    return "\n".join(lines)
 
 
 def _queued(sharing: SharingReport) -> str:
@@ -147,7 +145,7 @@ def _queued(sharing: SharingReport) -> str:
         f"{work.message}"
         for work in sharing.waiting
     ]
-    return "\n".join(_first(lines, _ROWS))
+    return _first(lines, _ROWS)
 
 
 def _duration(seconds: int) -> str:

@@ -1,5 +1,7 @@
 """AMD's setup steps: a DeviceConfig selects the node, the driver is built and loaded, the plugin offers the GPUs."""
 
+from contextlib import suppress
+
 from ..catalog.gpus import (
     AMD_GPU_LABEL,
     AMD_PARTITION_TAINT,
@@ -7,16 +9,16 @@ from ..catalog.gpus import (
     AMD_PROFILE_STATE_LABEL,
     AMD_VGPU_LABEL,
 )
+from ..errors import Forbidden
 from ..kube import label_selector
 from . import amd_config, amd_driver, dra, operands
-from .amd_config import configs_of
+from .amd_config import configs_of, daemon_sets_of
 from .findings import Cause
 from .node import Node
 from .objects import DaemonSet, DeviceConfig
 from .snapshot import Snapshot, sanitize
 
 PLUGINS = r"/amd\S*device-plugin"
-DRA_PLUGINS = r"k8s-gpu-dra-driver|amd\S*-dra-driver"
 _NO_GPUS_FIX = (
     "read `dmesg | grep amdgpu` on the node: the driver is not loaded or failed to start the GPUs. "
     "If the kernel's own amdgpu was loaded first, reboot the node"
@@ -64,7 +66,7 @@ def check_driver(cluster: Snapshot, node: Node) -> Cause | None:
 def explain_no_gpus(cluster: Snapshot, node: Node) -> Cause:
     configs = configs_of(cluster, node)
     if not configs:
-        plugins = plain_plugins(cluster)
+        plugins = _plain_plugins(cluster)
         if plugins:
             return operands.plugin_cause(cluster, node, plugins, "the chart's tolerations", _NO_GPUS_FIX)
         return Cause(
@@ -75,7 +77,7 @@ def explain_no_gpus(cluster: Snapshot, node: Node) -> Cause:
             "kubectl get deviceconfigs,daemonsets -A",
         )
     config = configs[0]
-    plugins = plugins_of(cluster, config)
+    plugins = daemon_sets_of(cluster, config, "device-plugin")
     if not plugins:
         return _no_plugin(cluster, config, node)
     setting = "spec.devicePlugin.devicePluginTolerations"
@@ -93,20 +95,18 @@ def is_passed_through(cluster: Snapshot, node: Node) -> bool:
         return True
     if node.labels.get("amd.com/gpu.mode", "").endswith("-passthrough"):
         return True
-    return any(config.passthrough for config in configs_of(cluster, node))
+    with suppress(Forbidden):
+        return any(config.passthrough for config in configs_of(cluster, node))
+    return False
 
 
-def plugins_of(cluster: Snapshot, config: DeviceConfig) -> list[DaemonSet]:
-    return cluster.daemon_sets(f"^{config}-device-plugin ")
-
-
-def plain_plugins(cluster: Snapshot) -> list[DaemonSet]:
+def _plain_plugins(cluster: Snapshot) -> list[DaemonSet]:
     """The device plugin DaemonSets that the operator did not deploy."""
     return [each for each in cluster.daemon_sets(PLUGINS) if "daemonset-name" not in each.pod_labels]
 
 
 def _is_served_without_operator(cluster: Snapshot, node: Node) -> bool:
-    return any(each.selects(node) for each in plain_plugins(cluster)) or bool(dra.device_counts(cluster, node, "amd"))
+    return any(each.selects(node) for each in _plain_plugins(cluster)) or bool(dra.device_counts(cluster, node, "amd"))
 
 
 def _no_plugin(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause:

@@ -10,7 +10,7 @@ from ..kube import label_selector
 from . import operands
 from .findings import Cause
 from .node import Node
-from .objects import DeviceConfig, Pod
+from .objects import DaemonSet, DeviceConfig, Pod
 from .snapshot import Snapshot, one_line, sanitize
 
 CONTROLLER = {"app.kubernetes.io/component": "amd-gpu", "control-plane": "controller-manager"}
@@ -20,6 +20,11 @@ _CLAIM = re.compile(r"node (\S+) already assigned to DeviceConfig ([^\s,]+)")
 
 def configs_of(cluster: Snapshot, node: Node) -> list[DeviceConfig]:
     return [config for config in cluster.device_configs if config.selects(node)]
+
+
+def daemon_sets_of(cluster: Snapshot, config: DeviceConfig, operand: str) -> list[DaemonSet]:
+    """The operator names each after its DeviceConfig, as in train-device-plugin."""
+    return cluster.daemon_sets(f"^{config}-{operand} ")
 
 
 def faults(cluster: Snapshot, config: DeviceConfig) -> list[Cause]:
@@ -62,9 +67,9 @@ def _secrets(config: DeviceConfig) -> list[str]:
 
 
 def _validation_faults(cluster: Snapshot, config: DeviceConfig) -> list[Cause]:
-    error = config.error("ValidationError")
-    if error is None:
+    if config.error.get("reason") != "ValidationError":
         return []
+    error = config.error.get("message", "")
     refused = _fault(config, "invalid-device-config", f"is refused: {one_line(error)}", "fix what it names")
     return [_stale_claim(cluster, config, error) or refused]
 
@@ -86,7 +91,7 @@ def _stale_claim(cluster: Snapshot, config: DeviceConfig, error: str) -> Cause |
 
 def check_reconciled(cluster: Snapshot, config: DeviceConfig) -> Cause | None:
     """Whether a DeviceConfig that selects a node still reports NoMatchingNodes, which only a full reconcile clears."""
-    if config.error("NoMatchingNodes") is None:
+    if config.error.get("reason") != "NoMatchingNodes":
         return None
     cause = check_controller(cluster, config)
     if cause:

@@ -1,12 +1,15 @@
 """The driver that AMD's operator manages: built, loaded and upgraded by Kernel Module Management (KMM)."""
 
+from collections.abc import Sequence
+
 from ..catalog.gpus import AMD_PARTITION_TAINT
 from ..catalog.systems import amd_system
 from ..spec.taints import untolerated
 from . import operands
+from .amd_config import configs_of, daemon_sets_of
 from .findings import Cause, some
 from .node import Node
-from .objects import DaemonSet, DeviceConfig, Pod
+from .objects import DeviceConfig, Pod
 from .snapshot import Snapshot, sanitize
 
 KMM = "kmm.node.kubernetes.io"
@@ -171,7 +174,7 @@ def check_inbox(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause | 
     # The label is also empty where the right driver has started no GPU.
     if not (is_pending(config, node) or node.offers("amd") or "amd.com/gpu.device-id" in node.labels):
         return None
-    labeller = operands.pod_of(cluster, _labellers(cluster, config), node)
+    labeller = operands.pod_of(cluster, daemon_sets_of(cluster, config, "node-labeller"), node)
     if labeller and not labeller.ready:  # the label dates from before a reboot
         return None
     message = f"the node runs the kernel's own (inbox) amdgpu, not the driver of DeviceConfig {config}"
@@ -182,25 +185,25 @@ def check_inbox(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause | 
     return Cause("driver", "inbox-driver", message, fix, command, permanent=True)
 
 
-def is_unconfirmed(config: DeviceConfig, node: Node) -> bool:
+def _is_unconfirmed(config: DeviceConfig, node: Node) -> bool:
     """Whether nothing shows that the loaded driver is the operator's rather than the inbox one."""
     return config.driver is not None and not config.passthrough and not node.labels.get(LOADED_VERSION)
 
 
+def unconfirmed_nodes(cluster: Snapshot, nodes: Sequence[Node]) -> list[str]:
+    return [node.name for node in nodes for config in configs_of(cluster, node) if _is_unconfirmed(config, node)]
+
+
 def check_labeller(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause | None:
     """The plugin can offer GPUs before the labeller has said which driver they run on."""
-    if not is_unconfirmed(config, node):
+    if not _is_unconfirmed(config, node):
         return None
     if LOADED_VERSION not in node.labels and "amd.com/gpu.device-id" in node.labels:  # this labeller writes no version
         return None
-    labellers = [each for each in _labellers(cluster, config) if each.selects(node)]
+    labellers = [each for each in daemon_sets_of(cluster, config, "node-labeller") if each.selects(node)]
     if not labellers:
         return None
     what, setting = "the node labeller, which tells what driver is loaded,", "spec.devicePlugin.nodeLabellerTolerations"
     command = f"kubectl logs -n {config.namespace} daemonset/{labellers[0].name}"
     waiting = Cause("driver", "driver-unconfirmed", f"{what} has not labelled the node yet", "wait for it", command)
     return operands.not_running(cluster, node, "driver", "the node labeller", labellers, setting) or waiting
-
-
-def _labellers(cluster: Snapshot, config: DeviceConfig) -> list[DaemonSet]:
-    return cluster.daemon_sets(f"^{config}-node-labeller ")

@@ -6,10 +6,9 @@ from typing import Protocol
 from ..catalog.gpus import AMD_UNHEALTHY_TAINT_KEY
 from ..errors import Forbidden
 from . import amd, dra, intel, nvidia
-from .amd_config import configs_of
+from .amd_config import configs_of, daemon_sets_of
 from .findings import Cause
 from .node import Node
-from .objects import DaemonSet
 from .snapshot import Snapshot, sanitize
 
 _EXPORTER_STATE = re.compile(r"metricsexporter\.amd\.com[./]gpu\.\d+\.state")
@@ -21,8 +20,6 @@ class VendorChecks(Protocol):
 
     PLUGINS: str
     """A pattern for the namespace/name of the device plugin's DaemonSets."""
-    DRA_PLUGINS: str
-    """A pattern for the namespace/name of the DRA driver's DaemonSets."""
 
     def check_setup(self, cluster: Snapshot, node: Node) -> Cause | None:
         """A fault that counts even if the node offers GPUs, such as an unfinished upgrade."""
@@ -79,10 +76,9 @@ def _not_offered(cluster: Snapshot, node: Node, vendor: str) -> Cause | None:
     if node.offers(vendor):
         return None
     if dra.published(cluster, node, vendor):
-        return dra.check(cluster, node, vendor, _dra_plugins(cluster, node, vendor))
+        return dra.check(cluster, node, vendor)
     if dra.is_enabled(cluster, node) or _has_only_dra(cluster, node, vendor):
-        cause = checks.check_driver(cluster, node)
-        return cause or dra.check(cluster, node, vendor, _dra_plugins(cluster, node, vendor))
+        return checks.check_driver(cluster, node) or dra.check(cluster, node, vendor)
     cause = checks.explain_no_gpus(cluster, node)
     # A plugin that is down has its devices marked unhealthy too, so trust that only while it runs.
     if cause.id == "zero-gpus":
@@ -90,18 +86,12 @@ def _not_offered(cluster: Snapshot, node: Node, vendor: str) -> Cause | None:
     return cause
 
 
-def _dra_plugins(cluster: Snapshot, node: Node, vendor: str) -> list[DaemonSet]:
-    if vendor == "amd" and dra.is_enabled(cluster, node):
-        return cluster.daemon_sets(f"^{configs_of(cluster, node)[0]}-dra-driver ")
-    return cluster.daemon_sets(CHECKS[vendor].DRA_PLUGINS)
-
-
 def _has_only_dra(cluster: Snapshot, node: Node, vendor: str) -> bool:
     plugins = cluster.daemon_sets(CHECKS[vendor].PLUGINS)
     if vendor == "amd":
         for config in configs_of(cluster, node):
-            plugins = plugins + amd.plugins_of(cluster, config)
-    drivers = _dra_plugins(cluster, node, vendor)
+            plugins = plugins + daemon_sets_of(cluster, config, "device-plugin")
+    drivers = dra.plugins(cluster, node, vendor)
     if not plugins:
         return bool(drivers)
     return any(each.selects(node) for each in drivers) and not any(each.selects(node) for each in plugins)

@@ -175,7 +175,7 @@ def _known_gpu_counts(node: Node) -> Iterator[tuple[int, str]]:
     elif shape:
         yield int(shape[1]), f"a {shape[0]} has"
     counted = [_to_int(count) for key, count in node.labels.items() if key.startswith("beta.amd.com/gpu.device-id.")]
-    if node.labels.get("nvidia.com/mig.config", "all-disabled") == "all-disabled":
+    if node.labels.get(MIG_LABEL, "all-disabled") == "all-disabled":
         counted.append(_to_int(node.labels.get("nvidia.com/gpu.count")))
     if 0 < sum(counted) <= _BOARD:  # more would be partitions
         yield sum(counted), "its labels count"

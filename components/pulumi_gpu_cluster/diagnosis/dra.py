@@ -1,14 +1,19 @@
 """GPUs that are handed out through Dynamic Resource Allocation (DRA): a driver publishes them in ResourceSlices."""
 
-from collections.abc import Sequence
-
 from . import operands
-from .amd_config import configs_of
+from .amd_config import configs_of, daemon_sets_of
 from .findings import Cause
 from .node import Node
 from .objects import DaemonSet
 from .snapshot import Snapshot
 from .workload import DRA_DRIVERS, Device, ResourceSlice
+
+PLUGINS = {
+    "amd": r"k8s-gpu-dra-driver|amd\S*-dra-driver",
+    "nvidia": r"nvidia\S*dra-driver|dra-driver-nvidia",
+    "intel": "intel-gpu-resource-driver",
+}
+"""By vendor, a pattern for the namespace/name of the DRA driver's DaemonSets."""
 
 
 def is_enabled(cluster: Snapshot, node: Node) -> bool:
@@ -36,8 +41,16 @@ def device_counts(cluster: Snapshot, node: Node, vendor: str) -> dict[str, int]:
     return {DRA_DRIVERS[vendor]: count} if count else {}
 
 
-def check(cluster: Snapshot, node: Node, vendor: str, daemon_sets: Sequence[DaemonSet]) -> Cause | None:
-    """Why no claim can have the node's GPUs. `daemon_sets` are those that may run its DRA driver."""
+def plugins(cluster: Snapshot, node: Node, vendor: str) -> list[DaemonSet]:
+    """The DaemonSets that may run the node's DRA driver."""
+    if vendor == "amd" and is_enabled(cluster, node):
+        return daemon_sets_of(cluster, configs_of(cluster, node)[0], "dra-driver")
+    return cluster.daemon_sets(PLUGINS[vendor])
+
+
+def check(cluster: Snapshot, node: Node, vendor: str) -> Cause | None:
+    """Why no claim can have the node's GPUs."""
+    daemon_sets = plugins(cluster, node, vendor)
     driver, slices = DRA_DRIVERS[vendor], _latest_slices(cluster, node, vendor)
     count = sum(len(each.devices) for each in slices)
     # Slices outlive their driver's pod; and a driver may go by a name that is not known here.
@@ -53,7 +66,7 @@ def check(cluster: Snapshot, node: Node, vendor: str, daemon_sets: Sequence[Daem
         pod = operands.pod_of(cluster, daemon_sets, node)
         command = pod.command if pod else listing
         return Cause("plugin", "no-resource-slice", message, fix, command, pod, permanent=True)
-    tainted = sum(len(each.tainted) for each in slices)
+    tainted = sum(each.tainted for each in slices)
     if tainted:
         message = f"{tainted} of the node's {count} {driver} devices are tainted, so claims skip them"
         fix = "read the taints, and the kernel log on the node"

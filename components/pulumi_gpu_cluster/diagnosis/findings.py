@@ -87,11 +87,7 @@ def group_findings(causes: Iterable[NodeCause]) -> list[Finding]:
     return [Finding(cause, names) for cause, names in nodes.items()]
 
 
-def with_logs(cluster: Snapshot, findings: Iterable[Finding]) -> list[Finding]:
-    return [_with_log(cluster, finding) for finding in findings]
-
-
-def _with_log(cluster: Snapshot, finding: Finding) -> Finding:
+def with_log(cluster: Snapshot, finding: Finding) -> Finding:
     """When a plugin offers no GPUs, only its log shows whether the driver or the kubelet is at fault."""
     cause = finding.cause
     log = cluster.log(cause.pod) if cause.pod else ""

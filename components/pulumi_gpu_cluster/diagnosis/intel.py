@@ -6,7 +6,6 @@ from .node import Node
 from .snapshot import Snapshot
 
 PLUGINS = "/intel-gpu-plugin"
-DRA_PLUGINS = "intel-gpu-resource-driver"
 
 
 def check_setup(cluster: Snapshot, node: Node) -> Cause | None:

@@ -1,6 +1,5 @@
 """Why a pool has too few nodes."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -39,10 +38,9 @@ def missing_nodes(cluster: Snapshot, want: Expectation, present: int, at_most: i
     return causes
 
 
-def _unlabelled(cluster: Snapshot, selected: Sequence[Node], want: Expectation) -> Iterator[tuple[str, Cause]]:
+def _unlabelled(cluster: Snapshot, selected: Sequence[Node], want: Expectation) -> Iterator[NodeCause]:
     """On an existing cluster the pool's label comes from discovery, so a missing node may be there without it."""
     workers = [node for node in selected if not is_system(node)] or selected
-    vendor_label = re.compile(rf"feature\.node\.kubernetes\.io/pci-(\w{{4}}_)?{VENDORS[want.vendor].pci_id}\b")
     markers = [each for each in cluster.daemon_sets() if want.selector and each.node_selector == want.selector]
     for node in workers:
         if POOL_LABEL in node.labels or not node.ready:
@@ -50,7 +48,7 @@ def _unlabelled(cluster: Snapshot, selected: Sequence[Node], want: Expectation) 
         cause = operands.check_nfd_worker(cluster, node)
         if cause:
             yield node.name, replace(cause, message=f"{cause.message}, so any GPUs there go unseen")
-        elif want.selector or any(map(vendor_label.match, node.labels)):
+        elif want.selector or operands.shows_pci_vendor(node, VENDORS[want.vendor].pci_id):
             if markers:
                 what = "the pool's marker"
                 cause = operands.not_running(cluster, node, "discovery", what, markers, "its tolerations")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
-from ..kube import Object
+from ..kube import Object, conditions_of, labels_of, true_conditions
 from ..spec.taints import Taint
 
 # A name in capitals is a card that is passed through to virtual machines.
@@ -39,6 +39,8 @@ class Node:
     os_image: str
     cpus: str
     """The CPU capacity, as a Kubernetes quantity."""
+    memory: str
+    """The memory capacity, likewise."""
     gpu_problems: tuple[str, ...]
     """The conditions that report trouble with its GPUs, such as Node Problem Detector raises."""
 
@@ -46,19 +48,21 @@ class Node:
     def read(cls, item: Object) -> Self:
         metadata, spec, status = item["metadata"], item.get("spec", {}), item.get("status", {})
         taints = [Taint(each["key"], each.get("value", ""), each["effect"]) for each in spec.get("taints", ())]
+        capacity = status.get("capacity", {})
         return cls(
             name=metadata["name"],
-            labels=metadata.get("labels", {}),
+            labels=labels_of(item),
             taints=tuple(taint for taint in taints if taint.effect != "PreferNoSchedule"),
             allocatable=devices(status.get("allocatable", {})),
-            capacity=devices(status.get("capacity", {})),
-            ready=is_ready(status),
+            capacity=devices(capacity),
+            ready="Ready" in true_conditions(item),
             cordoned=spec.get("unschedulable", False),
             leaving="deletionTimestamp" in metadata or any(t.key == "ToBeDeletedByClusterAutoscaler" for t in taints),
             created=datetime.fromisoformat(metadata["creationTimestamp"]).timestamp(),
             os_image=status.get("nodeInfo", {}).get("osImage", ""),
-            cpus=status.get("capacity", {}).get("cpu", ""),
-            gpu_problems=tuple(filter(None, map(_gpu_problem, status.get("conditions", ())))),
+            cpus=capacity.get("cpu", ""),
+            memory=capacity.get("memory", "0"),
+            gpu_problems=tuple(filter(None, map(_gpu_problem, conditions_of(item).values()))),
         )
 
     @property
@@ -89,10 +93,6 @@ class Node:
 def vendor_of_resource(resource: str) -> str | None:
     """None for a resource that is no GPU."""
     return next((vendor for vendor, pattern in _GPU_RESOURCES.items() if pattern.fullmatch(resource)), None)
-
-
-def is_ready(status: Object) -> bool:
-    return any(each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions", ()))
 
 
 def devices(resources: dict[str, str]) -> dict[str, int]:

@@ -7,7 +7,6 @@ from .node import Node
 from .snapshot import Snapshot
 
 PLUGINS = r"/(nvidia|nvdp)\S*device-plugin(?!\S*mps)"
-DRA_PLUGINS = r"nvidia\S*dra-driver|dra-driver-nvidia"
 _UPGRADE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
 _TOLERATIONS = "the chart's daemonsets.tolerations"
 

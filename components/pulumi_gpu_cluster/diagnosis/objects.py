@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
-from ..kube import Object
-from .node import Node, is_ready
+from ..kube import Object, conditions_of, true_conditions
+from .node import Node
 
 _FAILED_STATES = ("CrashLoopBackOff", "Error", "OOMKilled", "RunContainerError", "StartError")
 
@@ -76,15 +76,14 @@ class Pod(Namespaced):
     """The restart count of `container`."""
     created: str
     """The creation timestamp, in RFC 3339."""
-    ended: str = ""
+    ended: str
     """When `container` ended, if it has."""
 
     @classmethod
     def read(cls, item: Object) -> Self:
         metadata, status = item["metadata"], item.get("status", {})
         state, container = status.get("phase", "Pending"), item["spec"]["containers"][0]["name"]
-        messages = {each["type"]: each.get("message", "") for each in status.get("conditions", ())}
-        detail, restarts, ended = messages.get("PodScheduled", ""), 0, ""
+        detail, restarts, ended = conditions_of(item).get("PodScheduled", {}).get("message", ""), 0, ""
         init_containers = status.get("initContainerStatuses", ())
         for each in (*init_containers, *status.get("containerStatuses", ())):
             stopped = each["state"].get("waiting") or each["state"].get("terminated") or {}
@@ -100,7 +99,7 @@ class Pod(Namespaced):
             name=metadata["name"],
             node=item["spec"].get("nodeName", ""),
             owner=next((owner["name"] for owner in metadata.get("ownerReferences", ())), ""),
-            ready=is_ready(status),
+            ready="Ready" in true_conditions(item),
             failed=status.get("phase") == "Failed" or state in _FAILED_STATES,
             state=state,
             container=container,
@@ -124,11 +123,17 @@ class DeviceConfig(Namespaced):
 
     spec: Object
     status: Object
+    error: Object
+    """Its Error condition; empty unless that holds."""
 
     @classmethod
-    def read(cls, item: Object) -> Self:
+    def read(cls, item: Object) -> Self | None:
+        """None for one that is being deleted."""
         metadata = item["metadata"]
-        return cls(metadata["namespace"], metadata["name"], item.get("spec", {}), item.get("status", {}))
+        if "deletionTimestamp" in metadata:
+            return None
+        error = true_conditions(item).get("Error", {})
+        return cls(metadata["namespace"], metadata["name"], item.get("spec", {}), item.get("status", {}), error)
 
     @property
     def selector(self) -> dict[str, str]:
@@ -152,13 +157,6 @@ class DeviceConfig(Namespaced):
 
     def selects(self, node: Node) -> bool:
         return self.selector.items() <= node.labels.items()
-
-    def error(self, reason: str) -> str | None:
-        """The message of its Error condition, if that is set for this reason."""
-        for each in self.status.get("conditions", ()):
-            if (each["type"], each["status"], each.get("reason")) == ("Error", "True", reason):
-                return str(each.get("message", ""))
-        return None
 
     @property
     def command(self) -> str:

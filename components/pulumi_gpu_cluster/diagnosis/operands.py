@@ -127,6 +127,11 @@ def is_discovered(node: Node) -> bool:
     return any(key.startswith("feature.node.kubernetes.io/") for key in node.labels)
 
 
+def shows_pci_vendor(node: Node, pci_id: str) -> bool:
+    """Whether discovery has found a device of this vendor."""
+    return any(re.match(rf"feature\.node\.kubernetes\.io/pci-(\w{{4}}_)?{pci_id}\b", key) for key in node.labels)
+
+
 def discovery_workers(cluster: Snapshot) -> list[DaemonSet]:
     """Any copy: our own, one that a vendor's chart bundles, or one from plain manifests."""
     return cluster.daemon_sets("(node-feature-discovery|nfd).*worker")

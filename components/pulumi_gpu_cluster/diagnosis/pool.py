@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 
 from ..catalog.gpus import MIG_LABEL
 from ..errors import Forbidden
@@ -36,9 +36,9 @@ class PoolStatus:
     """What could not be verified, for a pool that passes."""
 
 
-def assess(cluster: Snapshot, nodes: Sequence[Node], want: Expectation, at_most: int) -> PoolStatus:
-    """Checks the nodes that have the pool's label, and diagnoses `at_most` of those that are not usable."""
-    nodes = sorted((node for node in nodes if not node.leaving), key=lambda node: (node.created, node.name))
+def assess(cluster: Snapshot, want: Expectation, at_most: int) -> PoolStatus:
+    """Checks the pool's nodes in its snapshot, and diagnoses `at_most` of those that are not usable."""
+    nodes = sorted((node for node in cluster.peers if not node.leaving), key=lambda node: (node.created, node.name))
     offering = [node for node in nodes if node.allocatable.get(want.resource) == want.devices]
     rest = [node for node in nodes if node.allocatable.get(want.resource) != want.devices]
     has_enough = want.autoscaled and len(offering) >= max(want.min_nodes, 1)
@@ -50,9 +50,7 @@ def assess(cluster: Snapshot, nodes: Sequence[Node], want: Expectation, at_most:
     joining = [node for node in rest if is_joining(node)]
     suspects = _distinct_first([*(node for node in rest if not is_joining(node)), *offering])
     faulty = islice(filter(None, (_causes(cluster, node, want) for node in suspects)), at_most)
-    causes: list[NodeCause] = []
-    for of_node in faulty:
-        causes += of_node
+    causes = list(chain.from_iterable(faulty))
     for node in _distinct_first(joining)[:at_most]:
         causes += [(name, cause) for name, cause in _causes(cluster, node, want) if cause.permanent]
     if len(nodes) < want.min_nodes:
@@ -87,16 +85,13 @@ def _unchecked(cluster: Snapshot, offering: Sequence[Node], want: Expectation) -
     if not offering:
         return "the driver and the plugin, until the pool has a node"
     with suppress(Forbidden):
-        configs = cluster.device_configs if want.vendor == "amd" else []
-        names = []
-        for node in offering:
-            names += [node.name for each in configs if each.selects(node) and amd_driver.is_unconfirmed(each, node)]
+        names = amd_driver.unconfirmed_nodes(cluster, offering) if want.vendor == "amd" else []
         if names:
             return f"which driver is loaded on {some(names)}, since AMD's node labeller has not reported"
     return ""
 
 
-def _causes(cluster: Snapshot, node: Node, want: Expectation) -> list[tuple[str, Cause]]:
+def _causes(cluster: Snapshot, node: Node, want: Expectation) -> list[NodeCause]:
     cause = (
         diagnose(cluster, node, want.vendor)
         or _only_dra(cluster, node, want)

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Self
 
 from ..catalog.kueue import COHORT, NO_GPU_FLAVOR
-from ..kube import Object
+from ..kube import Object, conditions_of, true_conditions
+from ..meter.objects import seconds
 from .node import devices, vendor_of_resource
 from .objects import Namespaced
 from .snapshot import one_line
@@ -38,10 +38,6 @@ def quota_of(item: Object) -> Gpus:
     return _gpus((flavor for group in groups for flavor in group["flavors"]), "nominalQuota")
 
 
-def _conditions(item: Object) -> dict[str, Object]:
-    return {each["type"]: each for each in item.get("status", {}).get("conditions", ())}
-
-
 def _is_held(item: Object) -> bool:
     return item["spec"].get("stopPolicy") in ("Hold", "HoldAndDrain")
 
@@ -62,7 +58,7 @@ class TeamQueue:
         """None for a queue that is no team's."""
         if item.get("spec", {}).get("cohortName") != COHORT:
             return None
-        active = _conditions(item).get("Active", {})
+        active = conditions_of(item).get("Active", {})
         message = active.get("message", "Kueue has not looked at it")
         works = active.get("status") == "True" or message.endswith(": is stopped.")
         used = _gpus(item.get("status", {}).get("flavorsReservation", ()), "total")
@@ -102,15 +98,14 @@ class QueuedWork(Namespaced):
 
     @classmethod
     def read(cls, item: Object) -> Self | None:
-        metadata, conditions = item["metadata"], _conditions(item)
-        true = {kind: each for kind, each in conditions.items() if each["status"] == "True"}
+        metadata, true = item["metadata"], true_conditions(item)
         if "Finished" in true:
             return None
         gpus = Counter[str]()
         for pods in item["spec"]["podSets"]:
             for resource, count in requested_gpus(pods["template"]["spec"]).items():
                 gpus[resource] += count * pods.get("count", 1)
-        reservation, eviction = conditions.get("QuotaReserved", {}), true.get("Evicted", {})
+        reservation, eviction = conditions_of(item).get("QuotaReserved", {}), true.get("Evicted", {})
         scaled_to_zero = reservation.get("reason") == "OnHold"
         return cls(
             namespace=metadata["namespace"],
@@ -119,7 +114,7 @@ class QueuedWork(Namespaced):
             gpus=dict(gpus),
             waits="Admitted" not in true and not scaled_to_zero,
             active=item["spec"].get("active", True),
-            since=datetime.fromisoformat(eviction.get("lastTransitionTime", metadata["creationTimestamp"])).timestamp(),
+            since=seconds(eviction.get("lastTransitionTime", metadata["creationTimestamp"])),
             obstacle=reservation.get("message", ""),
             eviction=eviction.get("message", ""),
         )

@@ -101,7 +101,7 @@ def _can_be_at_zero(cluster: Snapshot, vendor: str) -> bool:
 
 def _plugins(cluster: Snapshot, vendor: str) -> list[DaemonSet]:
     """The device plugins and DRA drivers that would offer this vendor's GPUs."""
-    patterns = [CHECKS[vendor].PLUGINS, CHECKS[vendor].DRA_PLUGINS]
+    patterns = [CHECKS[vendor].PLUGINS, dra.PLUGINS[vendor]]
     if vendor == "amd":
         patterns += [f"^{config}-(device-plugin|dra-driver) " for config in cluster.device_configs]
     return cluster.daemon_sets("|".join(patterns))

@@ -2,109 +2,42 @@
 
 import time
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
 
 from ..catalog.kueue import COHORT, KUEUE_API
 from ..errors import Forbidden
-from ..kube import KubeError, Object, name_of
+from ..kube import KubeError, Object
 from ..spec.pools import POOL_LABEL
 from .findings import Cause, some
-from .objects import Namespaced
 from .queue_faults import controller_fault, queue_faults
 from .queue_objects import Gpus, QueuedWork, TeamQueue, quota_of
-from .queue_reasons import QueueReason, explain
+from .queue_reasons import explain
+from .report import ClusterReport, ShareRow, SharingReport, UnqueuedPod, WaitingWork
 from .snapshot import Snapshot, one_line
 
 _KUEUE = f"/apis/{KUEUE_API}"
 
 
-@dataclass(frozen=True)
-class ShareRow:
-    """One team's GPUs in one pool. `share` + `borrowed` = `used` + `lent` + `idle`."""
-
-    team: str | None
-    """None for the GPUs that no team owns."""
-    pool: str
-    resource: str
-    share: int
-    used: int
-    """What Kueue has given to the team's work, running or about to."""
-    borrowed: int
-    lent: int
-    """Kueue does not say whose GPUs are borrowed: the unowned count first, then the teams' unused in proportion."""
-    idle: int
-
-
-@dataclass(frozen=True)
-class WaitingWork:
-    """Work in a team's queue that Kueue has not admitted."""
-
-    team: str
-    owner: str
-    """Such as job/train."""
-    workload: str
-    """The name of Kueue's Workload."""
-    gpus: dict[str, int]
-    seconds: int
-    """How long it has waited."""
-    reason: QueueReason
-    message: str
-
-
-@dataclass(frozen=True)
-class UnqueuedPod(Namespaced):
-    """A pod that holds GPUs of a shared pool, and that no team's queue counts."""
-
-    pool: str
-    gpus: dict[str, int]
-
-
-@dataclass
-class SharingReport:
-    """What `doctor` reports of the teams' queues."""
-
-    shares: list[ShareRow]
-    held: list[str]
-    """The teams whose queues admit nothing, on purpose."""
-    stale: bool | None = None
-    """Whether Kueue is down, so that all this is as it last wrote it; None if that may not be read."""
-    waiting: list[WaitingWork] = field(default_factory=list)
-    """The longest wait first."""
-    unqueued: list[UnqueuedPod] = field(default_factory=list)
-
-
-@dataclass
-class Sharing:
-    """The outcome of `examine`."""
-
-    report: SharingReport | None = None
-    """None on a cluster with no team's queue."""
-    faults: list[Cause] = field(default_factory=list)
-    unchecked: list[str] = field(default_factory=list)
-    gated: set[str] = field(default_factory=set)
-    """The pods whose wait the report explains, as namespace/name."""
-
-
-def examine(cluster: Snapshot) -> Sharing:
-    """Costs one request on a cluster with no team's queue."""
-    result = Sharing()
+def examine(cluster: Snapshot, result: ClusterReport) -> Iterator[Cause]:
+    """Adds the teams' queues to `result`, and yields their faults. Costs one request on a cluster that has none."""
     try:
         queues = cluster.listed_if_allowed(f"{_KUEUE}/clusterqueues", TeamQueue.read)
     except KubeError as error:  # somebody else's Kueue may be broken
-        return Sharing(unchecked=[f"Kueue's queues: {one_line(str(error))}"])
+        result.unchecked.append(f"Kueue's queues: {one_line(str(error))}")
+        return
     if queues is None and _shows_queued_pods(cluster):
         result.unchecked.append("Whatever needs permission to list clusterqueues.kueue.x-k8s.io.")
     if not queues:
-        return result
+        return
     held = [queue.team for queue in queues if queue.held]
-    report = result.report = SharingReport([*_shares(queues, _unowned(cluster))], held)
+    report = result.sharing = SharingReport([*_shares(queues, _unowned(cluster))], held)
     try:
         down = controller_fault(cluster)
         report.stale = bool(down)
-        result.faults += [down] if down else []
+        if down:
+            yield down
     except Forbidden:
         result.unchecked.append("Whether Kueue runs, and so whether the teams' use and its reasons are current.")
-    result.faults += queue_faults(cluster, queues)
+    yield from queue_faults(cluster, queues)
     by_team = {queue.team: queue for queue in queues}
     work, unread = _work(cluster, by_team.keys())
     if unread:
@@ -115,10 +48,10 @@ def examine(cluster: Snapshot) -> Sharing:
         why = explain(each, by_team[each.namespace])
         report.waiting.append(WaitingWork(each.namespace, each.owner, each.name, each.gpus, seconds, *why))
     with cluster.optional():
-        result.gated = _gated(cluster, waiting)
+        gated = _gated(cluster, waiting)
+        result.waiting = [pod for pod in result.waiting if str(pod) not in gated]
         pools = {row.pool for row in report.shares}
         report.unqueued = [pod for pod in _unqueued(cluster, work) if pod.pool in pools and pod.namespace not in unread]
-    return result
 
 
 def _shows_queued_pods(cluster: Snapshot) -> bool:
@@ -130,11 +63,9 @@ def _shows_queued_pods(cluster: Snapshot) -> bool:
 
 
 def _unowned(cluster: Snapshot) -> Gpus:
-    def read(item: Object) -> Gpus | None:
-        return quota_of(item) if name_of(item) == COHORT else None
-
+    ours = f"metadata.name={COHORT}"
     with cluster.optional():
-        return sum(cluster.listed("cohorts.kueue.x-k8s.io", f"{_KUEUE}/cohorts", read), Gpus())
+        return sum(cluster.listed("cohorts.kueue.x-k8s.io", f"{_KUEUE}/cohorts", quota_of, fieldSelector=ours), Gpus())
     return Gpus()
 
 
@@ -167,6 +98,7 @@ def _work(cluster: Snapshot, teams: Collection[str]) -> tuple[list[QueuedWork], 
 
 
 def _gated(cluster: Snapshot, waiting: Sequence[QueuedWork]) -> set[str]:
+    """The pods whose wait this work explains, as namespace/name."""
     owners = {(each.namespace, name) for each in waiting for _, name in each.owners}
     pods = [each.pod for each in cluster.workloads if each.gates]
     return {str(pod) for pod in pods if {(pod.namespace, pod.name), (pod.namespace, pod.owner)} & owners}

@@ -6,10 +6,10 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast
 
 from ..errors import Forbidden
-from ..kube import NODES, Kube, KubeError, Object
+from ..kube import NODES, Kube, KubeError, Object, name_of
 from .node import Node
 from .objects import DaemonSet, DeviceConfig, Pod
-from .workload import DRA_DRIVERS, ResourceClaim, ResourceSlice, Workload
+from .workload import ResourceClaim, ResourceSlice, Workload
 
 _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
 _LOG_LINES = 15
@@ -57,11 +57,11 @@ class Snapshot:
             yield
         self.missing_required = needed
 
-    def listed(self, what: str, path: str, read: Callable[[Object], T | None], **params: str) -> list[T]:
+    def listed(self, what: str, path: str, read: Callable[[Object], T | None], **params: Any) -> list[T]:
         """What `read` keeps of each item. `what` names the items in the permission to list them."""
         return self._read(f"list {what}", lambda: self._kept(path, read, **params), path, *params.values())
 
-    def listed_if_allowed(self, path: str, read: Callable[[Object], T | None], **params: str) -> list[T] | None:
+    def listed_if_allowed(self, path: str, read: Callable[[Object], T | None], **params: Any) -> list[T] | None:
         """None where RBAC denies it, which is not recorded as a missing permission. It is not cached."""
         try:
             with parsing():
@@ -71,32 +71,27 @@ class Snapshot:
                 raise
         return None
 
-    def _kept(self, path: str, read: Callable[[Object], T | None], **params: str) -> list[T]:
-        return [each for each in map(read, self._kube.list(path, None, **params)) if each is not None]
+    def _kept(self, path: str, read: Callable[[Object], T | None], **params: Any) -> list[T]:
+        return [each for each in map(read, self._kube.list(path, **params)) if each is not None]
 
     @property
     def peers(self) -> Sequence[Node]:
-        """The nodes that may share a DeviceConfig with those examined."""
+        """The pool's nodes, or else all: those that may share a DeviceConfig with the ones examined."""
         return self.nodes if self._pool is None else self._pool
 
     @property
     def nodes(self) -> list[Node]:
-        return self._read("list nodes", lambda: [*map(Node.read, self._kube.list(NODES, limit=100))])
+        return self.listed("nodes", NODES, Node.read, limit=100)
 
     @property
     def device_configs(self) -> list[DeviceConfig]:
-        def read() -> list[DeviceConfig]:
-            items = self._kube.list("/apis/amd.com/v1alpha1/deviceconfigs")
-            return [DeviceConfig.read(item) for item in items if "deletionTimestamp" not in item["metadata"]]
-
-        return self._read("list deviceconfigs.amd.com", read)
+        return self.listed("deviceconfigs.amd.com", "/apis/amd.com/v1alpha1/deviceconfigs", DeviceConfig.read)
 
     def daemon_sets(self, pattern: str = "") -> list[DaemonSet]:
         """The DaemonSets with the pattern in "namespace/name label-value label-value ...", of their pod labels."""
-        path = "/apis/apps/v1/daemonsets"
-        every = self._read("list daemonsets", lambda: [*map(DaemonSet.read, self._kube.list(path))])
 
         def matching() -> list[DaemonSet]:
+            every = self.listed("daemonsets", "/apis/apps/v1/daemonsets", DaemonSet.read)
             return [each for each in every if re.search(pattern, " ".join([str(each), *each.pod_labels.values()]))]
 
         return self.cached(("daemonsets", pattern), matching)
@@ -119,11 +114,8 @@ class Snapshot:
 
     @property
     def workloads(self) -> list[Workload]:
-        def read() -> list[Workload]:
-            items = self._kube.list("/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed")
-            return [*filter(None, map(Workload.read, items))]
-
-        return self._read("list pods in all namespaces", read)
+        unfinished = "status.phase!=Succeeded,status.phase!=Failed"
+        return self.listed("pods in all namespaces", "/api/v1/pods", Workload.read, fieldSelector=unfinished)
 
     def events(self, namespace: str, name: str, reason: str) -> list[str]:
         """The messages of an object's events with this reason, the latest last."""
@@ -143,12 +135,11 @@ class Snapshot:
         return []
 
     def slices(self, node: Node) -> list[ResourceSlice]:
-        """The ResourceSlices of the node's GPU drivers."""
         selector = "" if self._pool is None else f"spec.nodeName={node.name}"
 
         def by_node() -> dict[str, list[ResourceSlice]]:
-            slices = map(ResourceSlice.read, self._dra("resourceslices", fieldSelector=selector))
-            return group_by((each for each in slices if each.driver in DRA_DRIVERS.values()), lambda each: each.node)
+            items = self._dra("resourceslices", fieldSelector=selector)
+            return group_by(map(ResourceSlice.read, items), lambda each: each.node)
 
         return self._read(f"list resourceslices.{_DRA}", by_node, selector).get(node.name, [])
 
@@ -162,14 +153,14 @@ class Snapshot:
         """By name, each with its spec as text."""
 
         def read() -> dict[str, str]:
-            return {item["metadata"]["name"]: str(item.get("spec")) for item in self._dra("deviceclasses")}
+            return {name_of(item): str(item.get("spec")) for item in self._dra("deviceclasses")}
 
         return self._read(f"list deviceclasses.{_DRA}", read)
 
-    def _dra(self, plural: str, **params: str) -> Iterator[Object]:
+    def _dra(self, plural: str, **params: Any) -> Iterator[Object]:
         group = self.cached(_DRA, lambda: self._kube.get(f"/apis/{_DRA}") or {})
         version = group.get("preferredVersion", {}).get("version", "v1")
-        return self._kube.list(f"/apis/{_DRA}/{version}/{plural}", None, **params)
+        return self._kube.list(f"/apis/{_DRA}/{version}/{plural}", **params)
 
     @property
     def autoscaled(self) -> bool:
@@ -189,11 +180,8 @@ class Snapshot:
         return any(each["name"] == plural for each in group.get("resources", ()))
 
     @property
-    def service_accounts(self) -> set[str]:
-        def names() -> set[str]:
-            return {item["metadata"]["name"] for item in self._kube.list("/api/v1/serviceaccounts")}
-
-        return self._read("list serviceaccounts", names)
+    def service_accounts(self) -> list[str]:
+        return self.listed("serviceaccounts", "/api/v1/serviceaccounts", name_of)
 
     def log(self, pod: Pod) -> str:
         """The end of the pod's log, safe to print; empty if it cannot be read."""

@@ -2,47 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 from ..catalog.gpus import VENDORS
 from ..errors import Forbidden
 from ..spec.pools import POOL_LABEL
 from . import amd, amd_config, amd_driver, counts, dra, metering, operands, recognition, sharing, skypilot, usage
 from .chain import diagnose, gpu_condition
-from .findings import Cause, Finding, NodeCause, group_findings, some, with_logs
-from .metering import MeterReport
+from .findings import Cause, NodeCause, group_findings, some, with_log
 from .node import Node, vendor_of_resource
-from .sharing import SharingReport
+from .report import ClusterReport
 from .snapshot import Snapshot, group_by
 from .usage import NodeRow, WaitingPod
-from .work import WorkRow, work_rows
+from .work import work_rows
 from .workload import DRA_DRIVERS
 
 _AT_ZERO = "No node shows a sign of a GPU. That is expected only while every pool is scaled to zero."
-
-
-@dataclass
-class ClusterReport:
-    """Everything that `doctor` reports."""
-
-    nodes: list[NodeRow] = field(default_factory=list)
-    """One row for each GPU node."""
-    findings: list[Finding] = field(default_factory=list)
-    """The faults."""
-    notes: list[str] = field(default_factory=list)
-    """Remarks that are not faults."""
-    complete: bool = True
-    """False if a missing permission may hide a fault."""
-    waiting: list[WaitingPod] = field(default_factory=list)
-    """The pods that request GPUs and are not running yet."""
-    unchecked: list[str] = field(default_factory=list)
-    """What could not be verified."""
-    sharing: SharingReport | None = None
-    """The teams' queues, on a cluster that has them."""
-    work: list[WorkRow] = field(default_factory=list)
-    """A stack's volumes, multi-node jobs, services and prefetching."""
-    meter: MeterReport | None = None
-    """The ledger's age and the holds, on a cluster that has a meter."""
 
 
 def survey(cluster: Snapshot, with_skypilot: bool = True) -> ClusterReport:
@@ -64,13 +38,13 @@ def survey(cluster: Snapshot, with_skypilot: bool = True) -> ClusterReport:
             if not causes and not result.waiting:
                 result.notes.append(_AT_ZERO)
     causes = causes or [*_never_offered(result.waiting)]
-    causes += _check_sharing(cluster, result)
+    causes += [(None, cause) for cause in sharing.examine(cluster, result)]
     result.work = [*work_rows(cluster)]
     causes += [(None, row.fault) for row in result.work if row.fault]
     result.meter = metering.examine(cluster)
     if result.meter:
         causes += [(None, cause) for cause in metering.faults(result.meter)]
-    result.findings = with_logs(cluster, group_findings(causes))
+    result.findings = [with_log(cluster, each) for each in group_findings(causes)]
     result.notes += [f"This kubeconfig lacks permission to {what}." for what in sorted(cluster.missing_required)]
     skipped = cluster.missing_permissions - cluster.missing_required
     result.unchecked += [f"Whatever needs permission to {what}." for what in sorted(skipped)]
@@ -139,7 +113,7 @@ def _check_ready_nodes(cluster: Snapshot, result: ClusterReport, with_skypilot: 
     """Checks GPU counts, SkyPilot labels and drivers on the nodes that passed `diagnose`."""
     rows = {row.name: row for row in result.nodes if row.stage == "ready"}
     ready = [node for node in cluster.nodes if node.name in rows]
-    for_pods = [node for node in ready if not _is_passed_through(cluster, node)]
+    for_pods = [node for node in ready if not (node.offers("amd") and amd.is_passed_through(cluster, node))]
     offers = [counts.offer_of(cluster, node, rows[node.name].gpus) for node in for_pods]
     counted = counts.check([offer for offer in offers if offer])
     causes = [(name, cause) for name, cause in counted.items() if cause]
@@ -155,26 +129,12 @@ def _check_ready_nodes(cluster: Snapshot, result: ClusterReport, with_skypilot: 
     _add_driver_notes(cluster, ready, result)
 
 
-def _check_sharing(cluster: Snapshot, result: ClusterReport) -> list[NodeCause]:
-    found = sharing.examine(cluster)
-    result.sharing = found.report
-    result.unchecked += found.unchecked
-    result.waiting = [pod for pod in result.waiting if str(pod) not in found.gated]
-    return [(None, cause) for cause in found.faults]
-
-
-def _is_passed_through(cluster: Snapshot, node: Node) -> bool:
-    with suppress(Forbidden):
-        return node.offers("amd") and amd.is_passed_through(cluster, node)
-    return False
-
-
 def _add_driver_notes(cluster: Snapshot, nodes: Sequence[Node], result: ClusterReport) -> None:
     with cluster.optional():
-        served = [(config, node) for node in nodes for config in amd_config.configs_of(cluster, node)]
-        names = [node.name for config, node in served if amd_driver.is_unconfirmed(config, node)]
+        names = amd_driver.unconfirmed_nodes(cluster, nodes)
         if names:
             result.unchecked.append(f"Which driver is loaded on {some(names)}: AMD's node labeller has not reported.")
+        served = [(config, node) for node in nodes for config in amd_config.configs_of(cluster, node)]
         names = [node.name for config, node in served if amd_driver.pinned_version(config, node)]
         if names:
             result.notes.append(f"Upgrades are off, so the driver on {some(names)} is not the DeviceConfig's version.")

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from . import dra
-from .findings import format_counts
 from .objects import Namespaced
 from .snapshot import Snapshot, one_line
 from .workload import DRA_DRIVERS, Workload
@@ -111,7 +110,7 @@ def _waiting_reason(
             others = f", only {', '.join(offered)}" if offered else ""
             return "not-offered", f"no node offers {resource}{others}{detail}"
         if count > largest[resource]:
-            return "too-large", f"no node offers more than {format_counts({resource: largest[resource]})}{detail}"
+            return "too-large", f"no node offers more than {largest[resource]} {resource}{detail}"
         if count > most_free[resource]:
             return "gpus-in-use", f"no ready node has more than {most_free[resource]} {resource} free{detail}"
     return "unschedulable", f"enough GPUs are free{detail or ', and the scheduler has not placed it yet'}"

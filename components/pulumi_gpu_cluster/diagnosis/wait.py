@@ -4,15 +4,15 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from ..errors import Forbidden, PoolNotReady
-from ..kube import NODES, Kube, KubeError, label_selector
+from ..kube import NODES, Kube, KubeError, label_selector, name_of
 from ..providers.interrupt import pause
 from ..spec.pools import POOL_LABEL
 from .expectation import Expectation
-from .findings import Cause, Finding, with_logs
+from .findings import Cause, Finding, with_log
 from .node import Node
 from .pool import PoolStatus, assess
 from .snapshot import Snapshot, parsing, sanitize
@@ -33,8 +33,7 @@ def show_progress(line: str) -> None:
 def is_ready(kubeconfig: str, want: Expectation) -> bool:
     try:
         with Kube(kubeconfig, timeout=_REQUEST_SECONDS) as kube:
-            nodes = next(_watch_nodes(kube, want.pool))
-            return assess(Snapshot(kube, nodes), nodes, want, 1).passed
+            return assess(next(_snapshots(kube, want.pool)), want, 1).passed
     except (KubeError, Forbidden):
         return False
 
@@ -56,7 +55,7 @@ def wait(
     start, last_progress = time.monotonic(), ""
     first_seen: dict[Cause, float] = {}
     since: dict[Cause, float] = {}
-    for status, full_report in _poll(kubeconfig, want):
+    for status, cluster in _poll(kubeconfig, want):
         now = time.monotonic()
         first_seen = {each.cause: first_seen.get(each.cause, now) for each in status.findings}
         settled = [
@@ -82,7 +81,9 @@ def wait(
         }
         stuck = now - min(since.values(), default=now) >= PATIENCE_SECONDS
         if stuck or now - start >= timeout:
-            status = full_report()
+            if cluster:
+                with suppress(KubeError, Forbidden):
+                    status = _full_report(cluster, want)
             if status.passed:
                 return
             ending = "and waiting will not help" if stuck else f"after {timeout:g} s (gate.timeoutSeconds)"
@@ -90,27 +91,22 @@ def wait(
             raise PoolNotReady("\n".join([f"{status.summary}, {ending}", *map(str, status.findings), advice]))
 
 
-def _poll(kubeconfig: str, want: Expectation) -> Iterator[tuple[PoolStatus, Callable[[], PoolStatus]]]:
-    """A status about once a second, each with a function that diagnoses more nodes and adds logs."""
+def _poll(kubeconfig: str, want: Expectation) -> Iterator[tuple[PoolStatus, Snapshot | None]]:
+    """A status about once a second, each with its snapshot if the cluster could be read."""
     while True:
         with Kube(kubeconfig, timeout=_REQUEST_SECONDS) as kube:  # reconnect after an error: a token may expire
             try:
-                for nodes in _watch_nodes(kube, want.pool):
-                    cluster = Snapshot(kube, nodes)
-                    status = assess(cluster, nodes, want, _NODES_PER_POLL)
-                    yield status, partial(_full_report, cluster, nodes, want, status)
+                for cluster in _snapshots(kube, want.pool):
+                    yield assess(cluster, want, _NODES_PER_POLL), cluster
             except (KubeError, Forbidden) as error:
-                status = _unreadable(want, error)
-                yield status, lambda: status  # noqa: B023
+                yield _unreadable(want, error), None
                 pause(1)
 
 
-def _full_report(cluster: Snapshot, nodes: list[Node], want: Expectation, fallback: PoolStatus) -> PoolStatus:
-    try:
-        status = assess(cluster, nodes, want, _NODES_PER_REPORT)
-    except (KubeError, Forbidden):
-        return fallback
-    return replace(status, findings=with_logs(cluster, status.findings))
+def _full_report(cluster: Snapshot, want: Expectation) -> PoolStatus:
+    """Diagnoses more nodes than a poll does, and adds logs."""
+    status = assess(cluster, want, _NODES_PER_REPORT)
+    return replace(status, findings=[with_log(cluster, each) for each in status.findings])
 
 
 def _unreadable(want: Expectation, error: Exception) -> PoolStatus:
@@ -122,8 +118,8 @@ def _unreadable(want: Expectation, error: Exception) -> PoolStatus:
     return PoolStatus(False, f"pool {want.pool}: the cluster cannot be read", [Finding(cause, [])])
 
 
-def _watch_nodes(kube: Kube, pool: str) -> Iterator[list[Node]]:
-    """The pool's nodes now, then each second. Only changes are fetched, so a large pool costs no more."""
+def _snapshots(kube: Kube, pool: str) -> Iterator[Snapshot]:
+    """The pool now, then each second. Only its nodes' changes are fetched, so a large pool costs no more."""
     selector = label_selector({POOL_LABEL: pool})
     while True:
         page = kube.get(NODES, limit=1)
@@ -133,7 +129,7 @@ def _watch_nodes(kube: Kube, pool: str) -> Iterator[list[Node]]:
             version = page["metadata"]["resourceVersion"] or "0"
             nodes = {node.name: node for node in map(Node.read, kube.list(NODES, labelSelector=selector, limit=100))}
         while version:
-            yield list(nodes.values())
+            yield Snapshot(kube, list(nodes.values()))
             began = time.monotonic()
             changes = kube.text(NODES, labelSelector=selector, watch=1, timeoutSeconds=1, resourceVersion=version)
             with parsing():
@@ -141,7 +137,7 @@ def _watch_nodes(kube: Kube, pool: str) -> Iterator[list[Node]]:
                     item = event["object"]
                     version = item["metadata"].get("resourceVersion")  # an error, such as a version too old, has none
                     if event["type"] == "DELETED":
-                        nodes.pop(item["metadata"]["name"], None)
+                        nodes.pop(name_of(item), None)
                     elif version:
-                        nodes[item["metadata"]["name"]] = Node.read(item)
+                        nodes[name_of(item)] = Node.read(item)
             pause(max(0, began + 0.5 - time.monotonic()))  # a proxy may cut a watch short

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from ..catalog.work import JOB_LABEL, PREFETCH_LABEL, SERVICE_LABEL, VOLUME_LABEL
-from ..kube import Object, labels_of
+from ..kube import Object, labels_of, name_of, true_conditions
 from .findings import Cause
 from .objects import Namespaced, Pod
 from .snapshot import Snapshot, one_line
@@ -55,14 +56,9 @@ def work_rows(cluster: Snapshot) -> Iterator[WorkRow]:
 
 
 def _row(item: Object, kind: Kind, noun: str, state: State, message: str, pod: Pod | None = None) -> WorkRow:
-    namespace, name = item["metadata"]["namespace"], item["metadata"]["name"]
+    namespace, name = item["metadata"]["namespace"], name_of(item)
     command = pod.command if pod else f"kubectl describe {noun} -n {namespace} {name}"
     return WorkRow(namespace, name, kind, state, one_line(message), command)
-
-
-def _conditions(item: Object) -> dict[str, Object]:
-    """Those that hold, by type."""
-    return {each["type"]: each for each in item["status"].get("conditions", ()) if each["status"] == "True"}
 
 
 def _pods(cluster: Snapshot, item: Object, label: str) -> list[Pod]:
@@ -80,70 +76,71 @@ def _is_stuck(pod: Pod) -> bool:
 
 
 def volume_row(cluster: Snapshot, claim: Object) -> WorkRow:
+    row = partial(_row, claim, "volume", "pvc")
     phase, asked = claim["status"]["phase"], claim["spec"]["resources"]["requests"]["storage"]
     size = claim["status"].get("capacity", {}).get("storage")
     if phase == "Bound" and size == asked:
-        return _row(claim, "volume", "pvc", "ready", f"{size}, bound")
+        return row("ready", f"{size}, bound")
     reason = "VolumeResizeFailed" if phase == "Bound" else "ProvisioningFailed"
-    failures = cluster.events(claim["metadata"]["namespace"], claim["metadata"]["name"], reason)
+    failures = cluster.events(claim["metadata"]["namespace"], name_of(claim), reason)
     if phase == "Lost":
         failures.append("its PersistentVolume is gone")
     if failures:
-        return _row(claim, "volume", "pvc", "failing", failures[-1])
+        return row("failing", failures[-1])
     if phase == "Bound":
-        return _row(claim, "volume", "pvc", "ready", f"{size}, bound; {asked} is asked for")
-    return _row(claim, "volume", "pvc", "waiting", f"no driver has made its {asked} yet")
+        return row("ready", f"{size}, bound; {asked} is asked for")
+    return row("waiting", f"no driver has made its {asked} yet")
 
 
 def _job_row(cluster: Snapshot, job: Object) -> WorkRow:
-    conditions, ranks = _conditions(job), job["spec"]["completions"]
+    row = partial(_row, job, "job", "job")
+    conditions, ranks = true_conditions(job), job["spec"]["completions"]
     failure = conditions.get("Failed") or conditions.get("FailureTarget")
     if "Complete" in conditions:
-        return _row(job, "job", "job", "done", f"all {ranks} ranks have ended well")
+        return row("done", f"all {ranks} ranks have ended well")
     if job["spec"].get("suspend") and not failure:  # Kueue also suspends one that has failed for a lost node
-        return _row(job, "job", "job", "waiting", "it is queued or held, and has no GPU")
-    pods = [pod for pod in _pods(cluster, job, JOB_LABEL) if pod.owner == job["metadata"]["name"]]
+        return row("waiting", "it is queued or held, and has no GPU")
+    pods = [pod for pod in _pods(cluster, job, JOB_LABEL) if pod.owner == name_of(job)]
     if failure:
         first = min((pod for pod in pods if pod.failed), key=lambda pod: pod.ended, default=None)
         if failure["reason"] != "BackoffLimitExceeded":
-            return _row(job, "job", "job", "failed", failure["message"])
+            return row("failed", failure["message"])
         if first:
-            return _row(job, "job", "job", "failed", f"a rank failed: {first.name}: {first.detail[-300:]}", first)
-        return _row(job, "job", "job", "failed", "a rank was lost: its pod was deleted or evicted, or its node went")
+            return row("failed", f"a rank failed: {first.name}: {first.detail[-300:]}", first)
+        return row("failed", "a rank was lost: its pod was deleted or evicted, or its node went")
     running = sum(pod.state == "Running" for pod in pods)
     if running == ranks:
-        return _row(job, "job", "job", "running", f"all {ranks} ranks run")
+        return row("running", f"all {ranks} ranks run")
     late = next((pod for pod in pods if pod.state not in ("Running", "Succeeded")), None)
     why = f"; {_describe(late)}" if late else ""
-    return _row(job, "job", "job", "waiting", f"{running} of {ranks} ranks run{why}", late)
+    return row("waiting", f"{running} of {ranks} ranks run{why}", late)
 
 
 def service_row(cluster: Snapshot, deployment: Object) -> WorkRow:
+    row = partial(_row, deployment, "service", "deployment")
     status, wanted = deployment["status"], deployment["spec"]["replicas"]
     if status.get("observedGeneration") != deployment["metadata"]["generation"]:
-        return _row(deployment, "service", "deployment", "waiting", "Kubernetes has not seen its last change yet")
+        return row("waiting", "Kubernetes has not seen its last change yet")
     ready = f"{status.get('readyReplicas', 0)} of {wanted} ready"
     if all(status.get(count, 0) == wanted for count in ("replicas", "updatedReplicas", "readyReplicas")):
-        return _row(deployment, "service", "deployment", "ready", ready)
+        return row("ready", ready)
     unready = [pod for pod in _pods(cluster, deployment, SERVICE_LABEL) if not pod.ready]
     # In a rollout, the pods that crash may be those that the edit is to mend.
     stuck = next((pod for pod in unready if _is_stuck(pod) and pod.owner == _newest_set(cluster, deployment)), None)
     if stuck:
         last_words = "".join(cluster.log(stuck).splitlines()[-1:])
         message = f"{_describe(stuck)}{f'; its log ends: {last_words}' if last_words else ''}"
-        return _row(deployment, "service", "deployment", "failing", message, stuck)
+        return row("failing", message, stuck)
     pod = next(iter(unready), None)
-    why = _describe(pod) if pod else _conditions(deployment).get("ReplicaFailure", {}).get("message", "rolling out")
-    return _row(deployment, "service", "deployment", "waiting", f"{ready}; {why}", pod)
+    why = _describe(pod) if pod else true_conditions(deployment).get("ReplicaFailure", {}).get("message", "rolling out")
+    return row("waiting", f"{ready}; {why}", pod)
 
 
 def _newest_set(cluster: Snapshot, deployment: Object) -> str | None:
     """The name of the ReplicaSet of its present template."""
     metadata = deployment["metadata"]
-    path, selector = (
-        f"/apis/apps/v1/namespaces/{metadata['namespace']}/replicasets",
-        f"{SERVICE_LABEL}={metadata['name']}",
-    )
+    path = f"/apis/apps/v1/namespaces/{metadata['namespace']}/replicasets"
+    selector = f"{SERVICE_LABEL}={metadata['name']}"
     sets = cluster.listed("replicasets", path, lambda item: item["metadata"], labelSelector=selector)
     revision = metadata["annotations"].get(_REVISION)
     return next((each["name"] for each in sets if each["annotations"].get(_REVISION) == revision), None)

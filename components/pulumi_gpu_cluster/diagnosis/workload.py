@@ -7,7 +7,7 @@ from typing import Self
 from ..kube import Object
 from ..meter.objects import requested_devices
 from .node import vendor_of_resource
-from .objects import Pod
+from .objects import Namespaced, Pod
 
 DRA_DRIVERS = {"amd": "gpu.amd.com", "nvidia": "gpu.nvidia.com", "intel": "gpu.intel.com"}
 """By vendor. Each also names the vendor's DeviceClass."""
@@ -59,8 +59,8 @@ class ResourceSlice:
     generation: int
     """The generation of that pool of devices."""
     devices: tuple[str, ...]
-    tainted: frozenset[str]
-    """The devices that have a taint which keeps claims off."""
+    tainted: int
+    """How many of the devices have a taint which keeps claims off."""
 
     @classmethod
     def read(cls, item: Object) -> Self:
@@ -73,16 +73,14 @@ class ResourceSlice:
             pool=spec["pool"]["name"],
             generation=spec["pool"].get("generation", 0),
             devices=tuple(taints),
-            tainted=frozenset(name for name in taints if any(each["effect"] != "None" for each in taints[name])),
+            tainted=sum(any(taint["effect"] != "None" for taint in each) for each in taints.values()),
         )
 
 
 @dataclass(frozen=True)
-class ResourceClaim:
+class ResourceClaim(Namespaced):
     """A request for DRA devices, and those that it was given."""
 
-    namespace: str
-    name: str
     requested: dict[str, int]
     """How many devices it requests, by DeviceClass."""
     allocated: tuple[Device, ...]

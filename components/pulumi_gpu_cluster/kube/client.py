@@ -119,6 +119,16 @@ def labels_of(item: Object) -> dict[str, str]:
     return labels
 
 
+def conditions_of(item: Object) -> dict[str, Object]:
+    """By type."""
+    return {each["type"]: each for each in item.get("status", {}).get("conditions") or ()}
+
+
+def true_conditions(item: Object) -> dict[str, Object]:
+    """Those that hold, by type."""
+    return {kind: each for kind, each in conditions_of(item).items() if each["status"] == "True"}
+
+
 def label_selector(labels: dict[str, str]) -> str:
     return ",".join(f"{key}={value}" for key, value in labels.items())
 
@@ -132,7 +142,7 @@ def edit_node(kube: Kube, node: Object | None, edit: Callable[[Object], Object |
         patch = edit(node)
         if not patch:
             return
-        path, version = f"{NODES}/{node['metadata']['name']}", node["metadata"]["resourceVersion"]
+        path, version = f"{NODES}/{name_of(node)}", node["metadata"]["resourceVersion"]
         try:
             kube.patch(path, patch | {"metadata": patch.get("metadata", {}) | {"resourceVersion": version}})
             return

@@ -1,12 +1,12 @@
 """Use, budgets and idle cost for a range of dates."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from ..diagnosis.snapshot import group_by
 from ..errors import Problem, Refusal
 from ..meter.budgets import Standing, standings
 from ..meter.ledger import STALLED_SECONDS, Amounts, Day, total
@@ -97,10 +97,7 @@ def _joined(gaps: Iterable[list[int]]) -> list[tuple[int, int]]:
 
 
 def grouped(rows: Iterable[Row], key: Callable[[Row], str]) -> dict[str, list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return dict(sorted(groups.items()))
+    return dict(sorted(group_by(rows, key).items()))
 
 
 def sum_of(rows: Iterable[Row]) -> Amounts:

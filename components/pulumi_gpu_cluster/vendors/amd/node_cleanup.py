@@ -18,7 +18,7 @@ def restore_nodes(kube: Kube, namespace: str, pool: str, image: str, pull_secret
     """Runs just before the pool's DeviceConfig is deleted, while the version label still marks every node it had."""
     prefix = f"{KMM}/version-module.{namespace}."
     configs = kube.list(f"/apis/amd.com/v1alpha1/namespaces/{namespace}/deviceconfigs")
-    specs = {config["metadata"]["name"]: config["spec"] for config in configs}
+    specs = {name_of(config): config["spec"] for config in configs}
     own_selector = specs.pop(pool, {}).get("selector")
 
     def stale_labels(node: Object) -> list[str]:
@@ -50,7 +50,7 @@ def _cleanup_patch(labels: list[str], keeps_taint: bool, node: Object) -> Object
 def _remove_blacklist(kube: Kube, namespace: str, nodes: list[str], image: str, pull_secrets: list[Object]) -> None:
     """Runs a pod on each node. A node that is down must not stop a destroy, so it only gets a warning."""
     pods, selector = f"/api/v1/namespaces/{namespace}/pods", "app.kubernetes.io/name=remove-amdgpu-blacklist"
-    created = {kube.post(pods, _pod(node, image, pull_secrets))["metadata"]["name"]: node for node in nodes}
+    created = {name_of(kube.post(pods, _pod(node, image, pull_secrets))): node for node in nodes}
     deadline, phases = time.monotonic() + POD_SECONDS, dict.fromkeys(created, "Pending")
     try:
         while {"Pending", "Running"} & set(phases.values()) and time.monotonic() < deadline:

@@ -1,50 +1,42 @@
 """Finds the nodes of an existing cluster's pool whose operating system AMD cannot build a driver for."""
 
-import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from heapq import nlargest
 
 from ...catalog.gpus import AMD, AMD_GPU_LABEL, AMD_VGPU_LABEL
 from ...catalog.systems import amd_system, amd_systems
 from ...diagnosis.findings import some
+from ...diagnosis.node import Node
+from ...diagnosis.operands import is_discovered, shows_pci_vendor
 from ...diagnosis.snapshot import sanitize
 from ...errors import Problem, warn
 from ...kube import Object
 from ...providers.base import Properties
 from ...spec.pools import POOL_LABEL
 
-_PCI_DEVICE = re.compile(r"feature\.node\.kubernetes\.io/pci-(\w{4}_)?(?P<vendor>\w{4})\b")
+_DEVICE_LABEL = "amd.com/gpu.device-id"
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    name: str
-    system: str
-    memory: int
-    certain: bool
-    """Whether its labels show that it has the pool's GPUs."""
-
-
-def _members_and_others(nodes: Iterable[Object], pool: Properties) -> tuple[list[_Candidate], list[_Candidate]]:
+def _members_and_others(items: Iterable[Object], pool: Properties) -> tuple[list[Node], list[Node]]:
     """The pool's nodes, and others that may be. Until discovery has run, the largest are taken to be the pool's."""
-    found = (_candidate(node, pool) for node in nodes)
-    candidates = [each for each in found if each]
-    unsure = sorted((each.memory for each in candidates if not each.certain), reverse=True)
-    missing = int(pool["minNodes"]) - sum(each.certain for each in candidates)
-    least_memory = min(unsure[: max(missing, 0)], default=float("inf"))
-    members = [each for each in candidates if each.certain or each.memory >= least_memory]
-    return members, [each for each in candidates if not each.certain and each.memory < least_memory]
+    nodes = [node for node in map(Node.read, items) if node.os_image and not node.lacks(pool["selector"])]
+    members = [node for node in nodes if _is_member(node, pool)]
+    unsure = [node for node in nodes if not _is_member(node, pool) and _may_be_member(node, pool)]
+    missing = max(int(pool["minNodes"]) - len(members), 0)
+    least_memory = min(nlargest(missing, map(_memory, unsure)), default=float("inf"))
+    members += [node for node in unsure if _memory(node) >= least_memory]
+    return members, [node for node in unsure if _memory(node) < least_memory]
 
 
 def pool_systems(nodes: Iterable[Object], pool: Properties) -> set[str]:
     """The `osImage` of each of the pool's nodes."""
-    return {node.system for node in _members_and_others(nodes, pool)[0]}
+    return {node.os_image for node in _members_and_others(nodes, pool)[0]}
 
 
 def system_problems(nodes: Iterable[Object], pool: Properties) -> Iterator[Problem]:
     members, others = _members_and_others(nodes, pool)
-    members = [node for node in members if not amd_system(node.system, pool["operatorVersion"])]
-    others = [node for node in others if not amd_system(node.system, pool["operatorVersion"])]
+    members = [node for node in members if not amd_system(node.os_image, pool["operatorVersion"])]
+    others = [node for node in others if not amd_system(node.os_image, pool["operatorVersion"])]
     supported = ", ".join(system.title for system in amd_systems(pool["operatorVersion"]))
     fix = (
         f"install the driver on the nodes and set `amd.driver.source: host`, or run one of {supported}. "
@@ -57,25 +49,25 @@ def system_problems(nodes: Iterable[Object], pool: Properties) -> Iterator[Probl
         yield warn(key, f"AMD's operator cannot build a driver for {_describe(others)}, if the pool has it", fix)
 
 
-def _candidate(node: Object, pool: Properties) -> _Candidate | None:
-    """None where the node cannot be the pool's."""
-    labels, status = node["metadata"].get("labels", {}), node.get("status", {})
-    system = status.get("nodeInfo", {}).get("osImage")
-    if not system or not pool["selector"].items() <= labels.items():
-        return None
-    owner, device = labels.get(POOL_LABEL), labels.get("amd.com/gpu.device-id")
-    vendors = {found["vendor"] for found in map(_PCI_DEVICE.match, labels) if found}
-    certain = owner == pool["pool"] or device in pool["pciIds"]
-    detected = AMD_GPU_LABEL in labels or AMD_VGPU_LABEL in labels or AMD.pci_id in vendors
-    discovered = any(label.startswith("feature.node.kubernetes.io/") for label in labels)
-    in_other_pool = owner and not pool["selector"]
-    if not certain and (device or in_other_pool or (discovered and not detected)):
-        return None
+def _is_member(node: Node, pool: Properties) -> bool:
+    """Whether its labels show that it has the pool's GPUs."""
+    return node.labels.get(POOL_LABEL) == pool["pool"] or node.labels.get(_DEVICE_LABEL) in pool["pciIds"]
+
+
+def _may_be_member(node: Node, pool: Properties) -> bool:
+    labels = node.labels
+    in_other_pool = labels.get(POOL_LABEL) and not pool["selector"]
+    if in_other_pool or labels.get(_DEVICE_LABEL):
+        return False
+    detected = AMD_GPU_LABEL in labels or AMD_VGPU_LABEL in labels or shows_pci_vendor(node, AMD.pci_id)
+    return detected or not is_discovered(node)
+
+
+def _memory(node: Node) -> int:
     from kubernetes.utils import parse_quantity  # slow to import, and only a provider gets here
 
-    memory = int(parse_quantity(status.get("capacity", {}).get("memory", 0)))
-    return _Candidate(node["metadata"]["name"], system, memory, certain)
+    return int(parse_quantity(node.memory))
 
 
-def _describe(nodes: list[_Candidate]) -> str:
-    return some([f"{sanitize(node.system)} on {node.name}" for node in nodes], 5)
+def _describe(nodes: list[Node]) -> str:
+    return some([f"{sanitize(node.os_image)} on {node.name}" for node in nodes], 5)

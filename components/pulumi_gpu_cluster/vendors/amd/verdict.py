@@ -9,7 +9,7 @@ from ...diagnosis.amd_config import CONTROLLER
 from ...diagnosis.objects import Pod
 from ...diagnosis.snapshot import sanitize
 from ...errors import Problem, Refusal
-from ...kube import NODES, Kube, KubeError, Object, label_selector
+from ...kube import NODES, Kube, KubeError, Object, conditions_of, label_selector, name_of
 from ...providers.base import Properties, Provider
 from ...providers.interrupt import pause
 from ...spec.pools import POOL_LABEL
@@ -116,7 +116,7 @@ def _force_reconcile(kube: Kube, props: Properties, config: Object) -> None:
     service = {"generateName": "reconcile-", "ownerReferences": [owner | {"controller": True}]}
     created = kube.post(services, {"metadata": service, "spec": {"clusterIP": "None"}})
     with suppress(KubeError):  # at worst it is garbage-collected with its owner
-        kube.delete(f"{services}/{created['metadata']['name']}")
+        kube.delete(f"{services}/{name_of(created)}")
 
 
 def _has_spare_nodes(kube: Kube, props: Properties) -> bool:
@@ -148,7 +148,7 @@ def _has_finalizer(config: Object) -> bool:
 
 
 def _error(config: Object) -> Object | None:
-    return next((each for each in config.get("status", {}).get("conditions") or () if each["type"] == "Error"), None)
+    return conditions_of(config).get("Error")
 
 
 def _refusal(config: Object) -> str | None:
