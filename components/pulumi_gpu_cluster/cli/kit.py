@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,19 +17,12 @@ from .team_account import TeamAccount
 _LOSS = "Kueue deletes the pods and their disks for good. Keep checkpoints on a volume or in a bucket."
 
 
-class _SkyPilotOutput(BaseModel):
-    env: dict[str, Any]
-    config: Any
-    tasks: dict[str, Any]
-
-
 class _Share(BaseModel):
     share: dict[str, int] = {}
     borrow: dict[str, int] = {}
 
 
-@dataclass(frozen=True)
-class Kit:
+class Kit(BaseModel):
     """A kit, less its kubeconfig."""
 
     env: dict[str, Any]
@@ -64,11 +56,10 @@ def stack_kit(outputs: Outputs) -> tuple[Kit, str]:
         if namespace not in teams:
             message = "only teams get GPUs, so the launches of SkyPilot's own account would be refused"
             raise Refusal(Problem("sharing", message, f"pass --team with one of {', '.join(teams)}"))
-        warning = (
+        kit.warning = (
             f"launches count against team {namespace}. If that team borrows GPUs and they are reclaimed, {_LOSS} "
             f"A kit written with --team {namespace} stays within the share."
         )
-        kit = replace(kit, warning=warning)
     kubeconfig = secret_output(outputs, "skypilotKubeconfig")
     if not yaml.safe_load(kubeconfig)["users"][0]["user"]["token"]:
         raise ValueError("no token")
@@ -89,21 +80,22 @@ def team_kit(outputs: Outputs, team: TeamAccount, borrow: bool) -> Kit:
         return _within(kit, team, {pool: team.quota.get(resources[pool], 0) for pool in kit.tasks})
     own = _Share.model_validate(outputs["sharing"]["teams"][team.name])
     if borrow:
-        warning = f"this kit's launches may run on borrowed GPUs. When their owner reclaims them, {_LOSS}"
+        kit.warning = f"this kit's launches may run on borrowed GPUs. When their owner reclaims them, {_LOSS}"
         limits = {pool: own.share.get(pool, 0) + own.borrow.get(pool, 0) for pool in kit.tasks}
-        return replace(_within(kit, team, limits), warning=warning)
+        return _within(kit, team, limits)
     if not own.share.keys() & kit.tasks and own.borrow.keys() & kit.tasks:
         fix = "pass --borrow to use idle GPUs, or give the team `gpus`"
         raise Refusal(Problem(f"teams.{team.name}", "the team has no share in a pool that SkyPilot can use", fix))
     pod["priorityClassName"] = outputs["sharing"]["priorityClass"]
-    return replace(_within(kit, team, own.share), warning=_shared_resource_warning(outputs, own, resources))
+    kit.warning = _shared_resource_warning(outputs, own, resources)
+    return _within(kit, team, own.share)
 
 
 def _exported(outputs: Outputs) -> Kit:
     if not outputs.get("skypilot"):
         fix = "run `pulumi up` with skypilot enabled and a pool of whole AMD or NVIDIA GPUs"
         raise Refusal(Problem("skypilot", "the stack has no such output", fix))
-    kit = Kit(**_SkyPilotOutput.model_validate(outputs["skypilot"]).model_dump())
+    kit = Kit.model_validate(outputs["skypilot"])
     safe_variables = all(name.isidentifier() for name in kit.env)
     safe_file_names = all(re.fullmatch(r"[\w-]+", pool) for pool in kit.tasks)
     if not (safe_variables and safe_file_names):
@@ -125,7 +117,8 @@ def _within(kit: Kit, team: TeamAccount, limits: dict[str, int]) -> Kit:
             task["resources"]["accelerators"] = f"{model}:1"
             task.pop("envs", None)
             task["config"]["kubernetes"]["pod_config"]["spec"].pop("containers", None)
-    return replace(kit, tasks=tasks)
+    kit.tasks = tasks
+    return kit
 
 
 def _shared_resource_warning(outputs: Outputs, own: _Share, resources: dict[str, str]) -> str:
