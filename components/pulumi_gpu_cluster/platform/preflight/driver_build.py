@@ -1,4 +1,4 @@
-"""What a driver build will need from outside: a repository that takes its push, and AMD's packages."""
+"""Whether AMD publishes the packages that a driver build will need."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,31 +6,15 @@ import httpx
 
 from ...catalog.systems import AMD_SYSTEMS, NodeSystem
 from ...errors import Problem, RegistryError
-from .registry import Repository, as_registry_error
 
-PASSWORD_SECRET = "the secret registryPassword, under the same prefix as `amd`"
-"""That prefix differs between projects, and a provider cannot tell which it is."""
 PACKAGES = "https://repo.radeon.com"
-
-
-def is_prebuilt(repository: Repository, version: str) -> bool:
-    """The operator builds only what the repository lacks, and ends each tag with the driver's version."""
-    return any(tag.endswith(f"-{version}") for tag in repository.tags())
-
-
-def push_problems(repository: Repository, image: str, username: str | None) -> Iterator[Problem]:
-    if not repository.can_push():
-        who = f"the login {username}" if username else "a build with no login"
-        fix = f"give a login with write access: `username` here, and its password as {PASSWORD_SECRET}"
-        yield Problem("amd.driver.registry", f"{who} may not push the driver to {image}", fix)
 
 
 def package_problems(http: httpx.Client, site: str, version: str, codenames: Sequence[str]) -> Iterator[Problem]:
     """`codenames` are those of the nodes' Ubuntu releases. With none known, any release that has the driver will do."""
 
     def serves(path: str) -> bool:
-        with as_registry_error():
-            response = http.head(f"{site.rstrip('/')}/{path}")
+        response = http.head(f"{site.rstrip('/')}/{path}")
         if not response.is_success and response.status_code != 404:
             raise RegistryError(f"HTTP {response.status_code}")
         return response.is_success

@@ -11,14 +11,16 @@ from ...catalog.systems import AMD_SYSTEMS, amd_system
 from ...errors import NO_ANSWER, LoginRefused, Problem, RegistryError, warn
 from ...kube import NODES, Kube, KubeError
 from ...providers.base import Properties
-from ...spec.images import image_name_problems, parse_image
+from ...spec.images import image_name_problems
 from ...spec.secrets import image_host
 from ...vendors.amd.node_systems import pool_systems
 from . import driver_build
-from .registry import Repository
+from .registry import REQUEST_ERRORS, Repository
 
 _TIMEOUT = httpx.Timeout(10, connect=4)
 _MAX_WORKERS = 16
+_PASSWORD_SECRET = "the secret registryPassword, under the same prefix as `amd`"
+"""That prefix differs between projects, and a provider cannot tell which it is."""
 
 Check = tuple[str, Iterator[Problem]]
 """A host, and a generator that sends its requests when it is first iterated."""
@@ -43,7 +45,9 @@ def ask(images: dict[str, str], driver: Properties | None, logins: Properties) -
             return list(problems)
         except RegistryError as error:
             failed_hosts[host] = error
-            return []
+        except REQUEST_ERRORS as error:
+            failed_hosts[host] = RegistryError(type(error).__name__, NO_ANSWER)
+        return []
 
     with httpx.Client(timeout=_TIMEOUT, follow_redirects=True) as http, ThreadPoolExecutor(_MAX_WORKERS) as workers:
         checks = [(image_host(image), _check_image(http, image, key, logins)) for image, key in images.items()]
@@ -57,19 +61,14 @@ def ask(images: dict[str, str], driver: Properties | None, logins: Properties) -
     return list(dict.fromkeys(found))
 
 
-def _repository(http: httpx.Client, image: str, login: list[str] | None) -> Repository:
-    name = parse_image(image)
-    return Repository(http, name.registry, name.repository, (login[0], login[1]) if login else None)
-
-
 def _login_problem(host: str) -> Problem:
     return Problem(f"registries.{host}", f"{host} refuses this login", "correct its username, or set its secret again")
 
 
 def _check_image(http: httpx.Client, image: str, key: str, logins: Properties) -> Iterator[Problem]:
-    name, host = parse_image(image), image_host(image)
+    host = image_host(image)
     try:
-        if not _repository(http, image, logins.get(host)).has(name.digest or name.tag or "latest"):
+        if not Repository(http, image, logins.get(host)).has_image():
             fix = "copy it to the mirror" if key == "mirror.images" else "correct this key, or push the image"
             yield Problem(key, f"the image {image} does not exist", fix)
     except LoginRefused:
@@ -82,17 +81,21 @@ def _driver_checks(http: httpx.Client, driver: Properties, logins: Properties) -
     login = driver.get("login") or logins.get(host)
 
     def unless_prebuilt(problems: Iterable[Problem]) -> Iterator[Problem]:
+        """The operator builds only what the repository lacks, and ends each tag with the driver's version."""
         for problem in problems:
-            with suppress(RegistryError, LoginRefused):
-                if image and driver_build.is_prebuilt(_repository(http, image, login), version):
+            with suppress(RegistryError, LoginRefused, *REQUEST_ERRORS):
+                if image and any(tag.endswith(f"-{version}") for tag in Repository(http, image, login).tags()):
                     problem = warn(problem.key, f"{problem.message}; only a prebuilt image can serve", problem.fix)
             yield problem
 
     def push() -> Iterator[Problem]:
         try:
-            yield from driver_build.push_problems(_repository(http, image, login), image, login[0] if login else None)
+            if not Repository(http, image, login).can_push():
+                who = f"the login {login[0]}" if login and login[0] else "a build with no login"
+                fix = f"give a login with write access: `username` here, and its password as {_PASSWORD_SECRET}"
+                yield Problem("amd.driver.registry", f"{who} may not push the driver to {image}", fix)
         except LoginRefused:
-            fix = f"correct amd.driver.registry.username, or {driver_build.PASSWORD_SECRET}"
+            fix = f"correct amd.driver.registry.username, or {_PASSWORD_SECRET}"
             own = Problem("registryPassword", f"{host} refuses the login that pushes the driver", fix)
             yield own if driver.get("login") else _login_problem(host)
 

@@ -1,15 +1,16 @@
 """A small client for the OCI distribution API. Only a registry's own explicit error counts as a definite no."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import httpx
 
-from ...errors import NO_ANSWER, LoginRefused, RegistryError
+from ...errors import LoginRefused, RegistryError
+from ...spec.images import parse_image
 
-Login = tuple[str, str]
-"""A username and its password."""
+REQUEST_ERRORS = (httpx.HTTPError, httpx.InvalidURL)
+"""Never show the text of one, since it may quote a header or a proxy's password."""
+
 _MANIFESTS = ", ".join(
     [
         "application/vnd.oci.image.index.v1+json",
@@ -21,29 +22,23 @@ _MANIFESTS = ", ".join(
 _ABSENT = {"MANIFEST_UNKNOWN", "NAME_UNKNOWN", "NOT_FOUND"}  # the last is Harbor's
 
 
-@contextmanager
-def as_registry_error() -> Iterator[None]:
-    """Wraps requests. An error's own text is left out, since it may quote a header or a proxy's password."""
-    try:
-        yield
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        raise RegistryError(type(error).__name__, NO_ANSWER) from None
-
-
 class Repository:
-    """One repository of a registry, such as rocm/pytorch on docker.io."""
+    """The repository of an image, such as rocm/pytorch on docker.io."""
 
-    def __init__(self, http: httpx.Client, host: str, name: str, login: Login | None) -> None:
-        self._http, self._name, self._login = http, name, login
+    def __init__(self, http: httpx.Client, image: str, login: list[str] | None) -> None:
+        """`login` is a username and its password."""
+        host, self._name, tag, digest = parse_image(image)
+        self._reference = digest or tag or "latest"
+        self._http = http
+        self._login = (login[0], login[1]) if login else None
         self._api = httpx.URL(f"https://{'registry-1.docker.io' if host == 'docker.io' else host}/v2/")
 
-    def has(self, reference: str) -> bool:
-        """Whether it has this tag or digest."""
-        url, headers = self._url(f"manifests/{reference}"), {"Accept": _MANIFESTS, **self._auth_header("pull")}
-        with as_registry_error():
-            response = self._http.head(url, headers=headers)  # which, unlike a GET, is not one of Docker Hub's pulls
-            if not response.is_success:
-                response = self._http.get(url, headers=headers)
+    def has_image(self) -> bool:
+        """Whether it has the image's tag or digest."""
+        url, headers = self._url(f"manifests/{self._reference}"), {"Accept": _MANIFESTS, **self._auth_header("pull")}
+        response = self._http.head(url, headers=headers)  # which, unlike a GET, is not one of Docker Hub's pulls
+        if not response.is_success:
+            response = self._http.get(url, headers=headers)
         if response.is_success or (response.status_code == 404 and _error_codes(response) & _ABSENT):
             return response.is_success
         raise RegistryError(f"HTTP {response.status_code}")  # a node may have credentials of its own
@@ -51,10 +46,9 @@ class Repository:
     def can_push(self) -> bool:
         """Starts an empty upload. Where the login may not cancel it, the registry lets it expire."""
         headers = self._auth_header("push,pull")
-        with as_registry_error():
-            response = self._http.post(self._url("blobs/uploads/"), headers=headers)
+        response = self._http.post(self._url("blobs/uploads/"), headers=headers)
         if response.status_code == 202:
-            with suppress(RegistryError), as_registry_error():
+            with suppress(*REQUEST_ERRORS):
                 upload = response.url.join(response.headers.get("location", ""))
                 if upload.netloc == self._api.netloc:
                     self._http.delete(upload, headers=headers)
@@ -65,8 +59,7 @@ class Repository:
 
     def tags(self) -> list[str]:
         """Empty where it does not list them."""
-        with as_registry_error():
-            response = self._http.get(self._url("tags/list"), headers=self._auth_header("pull"))
+        response = self._http.get(self._url("tags/list"), headers=self._auth_header("pull"))
         with suppress(ValueError, LookupError, TypeError):
             return [str(tag) for tag in response.json()["tags"]]
         return []
@@ -76,20 +69,19 @@ class Repository:
 
     def _auth_header(self, actions: str) -> dict[str, str]:
         """The header that the registry's challenge asks for."""
-        with as_registry_error():
-            response = self._http.get(self._api)
-            scheme, _, rest = response.headers.get("www-authenticate", "").partition(" ")
-            challenge = dict(re.findall(r'(\w+)="([^"]*)"', rest))
-            if response.is_success or (scheme.lower() == "basic" and not self._login):
-                return {}
-            if scheme.lower() == "basic":
-                accepted = self._raise_for_status(self._http.get(self._api, auth=self._login))
-                return {"Authorization": accepted.request.headers["Authorization"]}
-            if scheme.lower() != "bearer" or not challenge.get("realm", "").startswith("https://"):
-                raise RegistryError(f"HTTP {response.status_code}")
-            scope = {"service": challenge.get("service", ""), "scope": f"repository:{self._name}:{actions}"}
-            realm = httpx.URL(challenge["realm"]).copy_merge_params(scope)
-            granted = self._raise_for_status(self._http.get(realm, auth=self._login))
+        response = self._http.get(self._api)
+        scheme, _, rest = response.headers.get("www-authenticate", "").partition(" ")
+        challenge = dict(re.findall(r'(\w+)="([^"]*)"', rest))
+        if response.is_success or (scheme.lower() == "basic" and not self._login):
+            return {}
+        if scheme.lower() == "basic":
+            accepted = self._raise_for_status(self._http.get(self._api, auth=self._login))
+            return {"Authorization": accepted.request.headers["Authorization"]}
+        if scheme.lower() != "bearer" or not challenge.get("realm", "").startswith("https://"):
+            raise RegistryError(f"HTTP {response.status_code}")
+        scope = {"service": challenge.get("service", ""), "scope": f"repository:{self._name}:{actions}"}
+        realm = httpx.URL(challenge["realm"]).copy_merge_params(scope)
+        granted = self._raise_for_status(self._http.get(realm, auth=self._login))
         with suppress(ValueError, LookupError, AttributeError):
             return {"Authorization": f"Bearer {granted.json().get('token') or granted.json()['access_token']}"}
         raise RegistryError("no token")
