@@ -5,9 +5,11 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import pulumi
+from pulumi import dynamic
 from pydantic import PlainValidator
 
 from .errors import InvalidValue, Problem
+from .providers.base import Properties, Provider
 
 
 def _text_or_output(value: Any) -> Any:
@@ -66,3 +68,13 @@ class Component(pulumi.ComponentResource):
     def child(self, **options: Any) -> pulumi.ResourceOptions:
         """Options for a child; providers and protection reach it through the parent."""
         return pulumi.ResourceOptions(parent=self, **options)
+
+
+class KubeResource(dynamic.Resource):
+    """A dynamic resource whose provider reaches the cluster. Its `kubeconfig` is secret as an input and an output."""
+
+    def __init__(
+        self, provider: Provider, name: str, kubeconfig: TextInput, props: Properties, opts: pulumi.ResourceOptions
+    ) -> None:
+        secret = pulumi.ResourceOptions(additional_secret_outputs=["kubeconfig"])
+        super().__init__(provider, name, {"kubeconfig": pulumi.Output.secret(kubeconfig), **props}, opts.merge(secret))

@@ -3,7 +3,7 @@
 import pytest
 
 from pulumi_gpu_cluster.addons.acceptance import run as acceptance_run
-from pulumi_gpu_cluster.addons.acceptance.plan import Fabric, Plan
+from pulumi_gpu_cluster.addons.acceptance.plan import Plan
 from pulumi_gpu_cluster.addons.volumes.provider import VolumeClaimProvider
 from pulumi_gpu_cluster.errors import Refusal
 from pulumi_gpu_cluster.rehearsal import Machine, PodOutcome, SimulatedCluster
@@ -111,7 +111,7 @@ class TestAClaim:
         devices, tested = {"example.com/gpu": "8", "rdma/ib": "8"}, {}
         facts = {"pool": "p", "namespace": "kube-public", "selector": {}, "resource": "example.com/gpu", "image": "a"}
         plan = Plan(**facts, fewest_nodes=2, devices=8, smoke=True, floor_gbps=304, triggers={})
-        fabric = Fabric(resource="rdma/ib", count=8, capabilities=["IPC_LOCK"], env={})
+        fabric = {"resource": "rdma/ib", "count": 8, "capabilities": ["IPC_LOCK"], "env": {}}
 
         def accept(*new, on_tcp=None):
             def outcome(pod):

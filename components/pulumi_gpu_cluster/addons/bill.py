@@ -18,6 +18,3 @@ class BillProvider(Provider):
 
 class BillNotice(dynamic.Resource, module="gpu-cluster", name="BillNotice"):
     """Prints `text` as it is deleted, so make it depend on all that the text names."""
-
-    def __init__(self, name: str, text: pulumi.Input[str], opts: pulumi.ResourceOptions) -> None:
-        super().__init__(BillProvider(), name, {"text": text}, opts)

@@ -13,9 +13,7 @@ from ..spec.cluster import KubernetesVersion
 from ..spec.pools import GpuPool, tolerations_for
 from ..spec.secrets import PULL_SECRET, registry_host
 from ..spec.values import merged, nested
-from .footprint import Footprint
-from .images import mirror_problems
-from .pool_rules import any_pool_problems
+from .footprint import Footprint, FootprintProvider, chart_footprint
 from .registry_secret import ImagePullArgs, Logins, pull_secret
 
 CONTROL_PLANE_TOLERATION = {
@@ -42,8 +40,7 @@ class ChartArgs(ImagePullArgs):
 
     def problems(self) -> Iterator[Problem]:
         """What the rules for any pool and any mirror find."""
-        yield from any_pool_problems(*self.pools, *self.controller_pools)
-        yield from mirror_problems(self.mirror)
+        return self.pool_and_mirror_problems(*self.pools, *self.controller_pools)
 
     def controller_tolerations(self, *paths: str) -> Values:
         """Values at these paths. Lists replace the chart's, so the control plane's taint is tolerated again."""
@@ -85,7 +82,10 @@ class ChartComponent(Component):
         """Creates the namespace, a pull Secret of `logins`, and the release, once the `checks` have passed."""
         guard = [*checks]
         if args.shared_kubeconfig:
-            guard.append(Footprint(f"{name}-footprint", chart, args.shared_kubeconfig, self.child()))
+            props = chart_footprint(chart)
+            guard.append(
+                Footprint(FootprintProvider(), f"{name}-footprint", args.shared_kubeconfig, props, self.child())
+            )
         namespace = k8s.core.v1.Namespace(
             f"{name}-namespace",
             metadata={"name": chart.namespace, "labels": chart.namespace_labels},

@@ -51,6 +51,12 @@ class Context:
         return tuple(self.stack.gpu_pools.values())
 
     @property
+    def controller_pools(self) -> tuple[GpuPool, ...]:
+        """The pools that a controller may have to run on, where the cluster may have no untainted node."""
+        spec = self.stack.cluster
+        return self.pools if spec.gpu_nodes_only or not spec.traits.creates_nodes else ()
+
+    @property
     def image_args(self) -> dict[str, Any]:
         """The arguments of a component that pulls images."""
         return {"mirror": self.stack.mirror, "logins": self.stack.logins}
@@ -58,10 +64,9 @@ class Context:
     def chart_args(self, pools: Sequence[GpuPool]) -> dict[str, Any]:
         """The fields of ChartArgs, for a chart that serves these pools."""
         spec = self.stack.cluster
-        may_all_be_tainted = spec.gpu_nodes_only or not spec.traits.creates_nodes
         return self.image_args | {
             "pools": pools,
-            "controller_pools": self.pools if may_all_be_tainted else (),
+            "controller_pools": self.controller_pools,
             "kubernetes_version": spec.version,
             "shared_kubeconfig": self.cluster.kubeconfig if spec.borrowed else None,
         }

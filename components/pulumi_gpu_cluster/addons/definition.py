@@ -1,6 +1,5 @@
 """What an add-on tells `check` and the platform about itself. Imports no Pulumi."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -51,7 +50,7 @@ class PlannedNamespace:
             yield self.taken_by("Kubernetes")
 
 
-class AddOn(ABC):
+class AddOn:
     """Something that a stack can put in its cluster. Only `changes` is asked of one that the stack does not use.
 
     The components.py beside a subclass has its `install(context)` function.
@@ -67,6 +66,8 @@ class AddOn(ABC):
     """True where it holds something that would outlive the cluster, such as a billed disk. Else destroy skips it."""
     charts: tuple[Chart, ...] = ()
     """Every chart that it may install."""
+    own_namespaces: tuple[str, ...] = ()
+    """The namespaces that it always creates, besides those of its charts."""
     refers_to: tuple[str, ...] = ()
     """Keys whose entries it refers to. While one of those is invalid, its own errors would only repeat that."""
     harmless_keys: tuple[str, ...] = ()
@@ -74,9 +75,13 @@ class AddOn(ABC):
     notes: Mapping[str, tuple[str, str]] = {}
     """Keys whose edits always mean the same, each with the kind of change and its message."""
 
-    @abstractmethod
+    def settings(self, stack: StackSpec) -> Any:
+        """The value of its key."""
+        return getattr(stack, to_snake(self.key))
+
     def is_used(self, stack: StackSpec) -> bool:
-        """False for a stack file that does not ask for it."""
+        """False for a stack file that does not ask for it. By default, that is one whose key is unset or empty."""
+        return bool(self.settings(stack))
 
     def charts_to_install(self, stack: StackSpec) -> Sequence[Chart]:
         """The charts that it installs for this stack."""
@@ -84,7 +89,8 @@ class AddOn(ABC):
 
     def namespaces(self, stack: StackSpec) -> Iterable[PlannedNamespace]:
         """The namespaces that it creates for this stack."""
-        return [PlannedNamespace(chart.namespace, self.key) for chart in self.charts_to_install(stack)]
+        of_charts = [chart.namespace for chart in self.charts_to_install(stack)]
+        return [PlannedNamespace(name, self.key) for name in (*of_charts, *self.own_namespaces)]
 
     def images(self, stack: StackSpec) -> Iterable[tuple[str, OrOutput[str]]]:
         """For the preflight: each key that decides an image, with that image."""
@@ -112,12 +118,10 @@ class ChartAddOn(AddOn):
 
     provides: str
     """What is lost when it is uninstalled."""
+    on_upgrade = "Its pods restart."
+    """What an edit of `version` does."""
     comes_with_managed_amd = False
     """Whether a cloud's own AMD add-on may bring a copy."""
-
-    def settings(self, stack: StackSpec) -> Any:
-        """The model under its key."""
-        return getattr(stack, to_snake(self.key))
 
     def charts_to_install(self, stack: StackSpec) -> Sequence[Chart]:
         return self.charts if self.settings(stack).install else ()
@@ -149,9 +153,9 @@ class ChartAddOn(AddOn):
             yield from self.upgrade(old.version, new.version)
 
     def upgrade(self, old: str | None, new: str | None) -> Iterable[Effect]:
-        """What an edit of `version` does."""
+        """The change that an edit of `version` is reported as."""
         if old != new:
-            message = f"The chart goes from {old or 'the default'} to {new or 'the default'}. Its pods restart."
+            message = f"The chart goes from {old or 'the default'} to {new or 'the default'}. {self.on_upgrade}"
             yield Change("note", "operator-upgraded", f"{self.key}.version", message)
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-import pulumi
 from pulumi import contains_unknowns, dynamic
 
 from ..catalog.charts import Chart
+from ..component import KubeResource
 from ..kube import CRDS, Kube, Object
 from ..providers.base import Properties, Provider
 
@@ -59,10 +59,5 @@ class FootprintProvider(Provider):
                     kube.delete(f"{CRDS}/{name}")
 
 
-class Footprint(dynamic.Resource, module="gpu-cluster", name="Footprint"):
+class Footprint(KubeResource, module="gpu-cluster", name="Footprint"):
     """Guards one chart on a shared cluster. Create it before the release, so that it is deleted after it."""
-
-    def __init__(self, name: str, chart: Chart, kubeconfig: pulumi.Input[str], opts: pulumi.ResourceOptions) -> None:
-        props = {"kubeconfig": pulumi.Output.secret(kubeconfig), **chart_footprint(chart)}
-        secret = pulumi.ResourceOptions(additional_secret_outputs=["kubeconfig"])
-        super().__init__(FootprintProvider(), name, props, opts.merge(secret))

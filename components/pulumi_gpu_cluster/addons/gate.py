@@ -6,7 +6,7 @@ import pulumi
 from pulumi import dynamic
 
 from ..catalog.charts import NVIDIA_OPERATOR
-from ..component import Component, TextInput, check
+from ..component import Component, KubeResource, TextInput, check
 from ..diagnosis.expectation import Expectation
 from ..diagnosis.wait import is_ready, show_progress, wait
 from ..kube import refuses_credentials
@@ -41,17 +41,15 @@ class ReadinessGate(Component):
         check(any_pool_problems(args.pool), opts)
         super().__init__("gpu-cluster:addons:ReadinessGate", name, None, opts)
         inputs = {
-            "kubeconfig": pulumi.Output.secret(args.kubeconfig),
             "expects": Expectation.of(args.pool).model_dump(by_alias=True),
             "timeoutSeconds": args.timeout_seconds,
             "triggers": {key: str(value) for key, value in args.triggers.items()},
         }
-        options = self.child(protect=False, additional_secret_outputs=["kubeconfig"])
-        Readiness(ReadinessProvider(), f"{name}-ready", inputs, options)
+        Readiness(ReadinessProvider(), f"{name}-ready", args.kubeconfig, inputs, self.child(protect=False))
         self.register_outputs({})
 
 
-class Readiness(dynamic.Resource, module="gpu-cluster", name="Readiness"):
+class Readiness(KubeResource, module="gpu-cluster", name="Readiness"):
     """The dynamic resource behind a ReadinessGate."""
 
 
@@ -64,12 +62,13 @@ class ReadinessProvider(Provider):
         return dynamic.DiffResult(changes=not is_ready(news["kubeconfig"], Expectation(**news["expects"])))
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        _wait(props)
-        return dynamic.CreateResult(props["expects"]["pool"], props)
+        kubeconfig, expected = props["kubeconfig"], Expectation(**props["expects"])
+        repair = OperatorRepair(kubeconfig, show_progress)
+        wait(kubeconfig, expected, props["timeoutSeconds"], show_progress, repair=repair)
+        return dynamic.CreateResult(expected.pool, props)
 
     def update(self, _id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
-        _wait(news)
-        return dynamic.UpdateResult(news)
+        return dynamic.UpdateResult(self.create(news).outs)
 
     def delete(self, _id: str, props: Properties) -> None:
         """Warns about rejected credentials: a destroy gets here first, and Pulumi's own later error names no fix."""
@@ -78,11 +77,6 @@ class ReadinessProvider(Provider):
                 "the cluster refuses the credentials in the state, so nothing in it can be deleted\n"
                 "  fix: set a new kubeconfig, run `gpu-cluster recover`, then run this again"
             )
-
-
-def _wait(props: Properties) -> None:
-    kubeconfig, expected = props["kubeconfig"], Expectation(**props["expects"])
-    wait(kubeconfig, expected, props["timeoutSeconds"], show_progress, repair=OperatorRepair(kubeconfig, show_progress))
 
 
 def driver_triggers(stack: StackSpec, pool: GpuPool) -> dict[str, Any]:

@@ -2,16 +2,20 @@
 
 import base64
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pulumi
 import pulumi_kubernetes as k8s
 
 from ..component import Component, TextInput
+from ..errors import Problem
 from ..spec.addons import Mirror
 from ..spec.base import Model, Name
+from ..spec.pools import GpuPool
 from ..spec.secrets import DOCKER_CONFIG, DOCKER_HUB, DRIVER_SECRET, PULL_SECRET, Host, image_host, registry_host
+from .images import mirror_problems
+from .pool_rules import any_pool_problems
 
 DOCKER_CONFIG_TYPE = "kubernetes.io/dockerconfigjson"
 
@@ -36,6 +40,11 @@ class ImagePullArgs(Model):
     logins: Logins = {}
     """Image pull credentials by registry host. The component puts those that its pods may need in a Secret."""
 
+    def pool_and_mirror_problems(self, *pools: GpuPool) -> Iterator[Problem]:
+        """What the rules for any pool and any mirror find."""
+        yield from any_pool_problems(*pools)
+        yield from mirror_problems(self.mirror)
+
 
 def docker_config_key(host: str) -> str:
     """Docker Hub has only one spelling that every client takes."""
@@ -55,7 +64,7 @@ def _docker_config(logins: list[list[str]], image: str | None) -> str:
 def _secret(
     name: str,
     metadata: Any,
-    logins: list[tuple[TextInput, PullLogin]],
+    logins: Sequence[tuple[TextInput, PullLogin]],
     opts: pulumi.ResourceOptions,
     image: TextInput | None = None,
 ) -> "k8s.core.v1.Secret":
@@ -82,7 +91,7 @@ def pull_secret(
 ) -> "k8s.core.v1.Secret":
     """One Secret with these logins, or only the one for `image`. With no `secret_name`, Pulumi auto-names it."""
     metadata = {"namespace": namespace} | ({"name": secret_name} if secret_name else {})
-    return _secret(name, metadata, [(host, logins[host]) for host in sorted(logins)], opts, image)
+    return _secret(name, metadata, sorted(logins.items()), opts, image)
 
 
 def logins_for_image(image: TextInput, logins: Logins) -> Logins:

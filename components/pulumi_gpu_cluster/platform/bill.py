@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pulumi
 
-from ..addons.bill import BillNotice
+from ..addons.bill import BillNotice, BillProvider
 from ..catalog.instances import find_instance_type
 from ..clouds.fleet import Fleet, Nodes
 from ..clouds.handle import Cluster
@@ -67,25 +67,24 @@ class Bill:
     ) -> None:
         """Creates the resource that logs the bill when a destroy begins."""
 
-        def text(location: str | None) -> str:
-            assert self._stack
+        def describe(location: str | None) -> str:
+            """For the stack as it will be, with the pools that have left the file and stay for now."""
+            stack = self._stack
+            assert stack
             self._fleet.location = location  # the file need not name a borrowed cluster's
-            return self._destroy_text(self._stack, waiting)
+            nodes = _system_pool(stack) | waiting
+            for pool in stack.gpu_pools.values():
+                nodes[pool.name] = Nodes(pool.machine_type, pool.nodes.min, pool.nodes.max)
+            lines = [
+                f"Deleting what bills: {self._describe(nodes, not stack.cluster.borrowed)}",
+                f"If this run fails, they bill on until this succeeds: {_destroy_command()}",
+                *self._fleet.destroy_advice(stack.cluster),
+            ]
+            return "\n".join(lines)
 
+        text = pulumi.Output.from_input(cluster.location).apply(describe)
         options = parent.child(depends_on=[cluster, *pools], protect=False)
-        BillNotice(f"{name}-bill", pulumi.Output.from_input(cluster.location).apply(text), options)
-
-    def _destroy_text(self, stack: StackSpec, waiting: dict[str, Nodes]) -> str:
-        """For the stack as it will be, with the pools that have left the file and stay for now."""
-        pools = dict(waiting)
-        for name, pool in stack.gpu_pools.items():
-            pools[name] = Nodes(pool.machine_type, pool.nodes.min, pool.nodes.max)
-        statement = self._describe(_system_pool(stack) | pools, not stack.cluster.borrowed)
-        lines = [
-            f"Deleting what bills: {statement}",
-            f"If this run fails, they bill on until this succeeds: {_destroy_command()}",
-        ]
-        return "\n".join([*lines, *self._fleet.destroy_advice(stack.cluster)])
+        BillNotice(BillProvider(), f"{name}-bill", {"text": text}, options)
 
     def _before_request(self, args: pulumi.ResourceHookArgs) -> None:
         pools = self._fleet.pools

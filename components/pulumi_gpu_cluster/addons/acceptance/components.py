@@ -14,12 +14,11 @@ from ...spec.pools import GpuPool
 from ...spec.secrets import PULL_SECRET
 from ..context import Context, Installed
 from ..gate import driver_triggers
-from ..images import default_image, mirror_problems
+from ..images import default_image
 from ..pods import rdma_settings
-from ..pool_rules import any_pool_problems
 from ..registry_secret import ImagePullArgs, logins_for_image, pull_secret
 from .definition import ACCEPTANCE_PREFIX, acceptance_problems, all_reduce_floor
-from .plan import Fabric, Plan
+from .plan import Plan
 from .run import UNTESTED, accept
 
 
@@ -54,9 +53,8 @@ class AcceptanceProvider(Provider):
         return dynamic.UpdateResult(self._run(news))
 
     def _run(self, props: Properties) -> Properties:
-        fabric = Fabric.model_validate(props["fabric"]) if props["fabric"] else None
         with Kube(props["kubeconfig"]) as kube:
-            results = accept(kube, Plan.model_validate(props["plan"]), props["timeoutSeconds"], fabric)
+            results = accept(kube, Plan.model_validate(props["plan"]), props["timeoutSeconds"], props["fabric"])
         if untested := _untested(results):
             names = ", ".join(untested[:10])
             message = f"{len(untested)} of {len(results)} nodes are not tested, as work holds their GPUs: {names}"
@@ -86,7 +84,7 @@ class AcceptanceTests(Component):
         pool, tests = args.pool, args.pool.acceptance
         if not tests:
             stop(f"{pool.key}.acceptance", "the pool asks for no tests", "set it to true")
-        check([*acceptance_problems(pool), *any_pool_problems(pool), *mirror_problems(args.mirror)], opts)
+        check([*acceptance_problems(pool), *args.pool_and_mirror_problems(pool)], opts)
         super().__init__("gpu-cluster:addons:AcceptanceTests", name, None, opts)
         image = tests.image or default_image(pool, args.mirror)
         logins = logins_for_image(image, args.logins)

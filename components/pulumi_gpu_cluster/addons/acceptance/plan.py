@@ -7,6 +7,7 @@ from importlib.resources import files
 from ...kube import Object
 from ...spec.base import Model
 from ..pods import NEVER_EVICT, SHARED_MEMORY, SHARED_MEMORY_MOUNT
+from ..summaries import RdmaSummary
 
 PAIR = "pair"
 """The label of the pods that test two nodes, and the name of their headless Service."""
@@ -49,19 +50,6 @@ class Plan(Model):
         return f"/api/v1/namespaces/{self.namespace}/pods"
 
 
-class Fabric(Model):
-    """What a pod adds to reach another node over InfiniBand."""
-
-    resource: str
-    """The adapters' extended resource."""
-    count: int
-    """How many of them it requests."""
-    capabilities: list[str]
-    """The Linux capabilities that it adds."""
-    env: dict[str, str]
-    """RCCL's settings."""
-
-
 def pod_name(plan: Plan, node: Object, prefix: str = "acceptance") -> str:
     """A digest of the node and of what is tested."""
     tested = plan.model_dump(include={"resource", "devices", "image", "smoke", "floor_gbps", "triggers"})
@@ -76,15 +64,15 @@ def node_pod(plan: Plan, name: str, node: str, timeout: float) -> Object:
     return _pod(plan, name, node, timeout, tests)
 
 
-def pair_pods(plan: Plan, fabric: Fabric, nodes: dict[str, str], timeout: float) -> list[Object]:
+def pair_pods(plan: Plan, fabric: RdmaSummary, nodes: dict[str, str], timeout: float) -> list[Object]:
     """`nodes` has the two nodes by pod name."""
     pods, first = [], next(iter(nodes))
     for rank, (name, node) in enumerate(nodes.items()):
         test = _test(plan, "rccl", FABRIC_FLOOR_GBPS)
-        env = fabric.env | {"NODE_RANK": str(rank), "FIRST_NODE": f"{first}.{PAIR}:29500"}
+        env = fabric["env"] | {"NODE_RANK": str(rank), "FIRST_NODE": f"{first}.{PAIR}:29500"}
         test["env"] = [{"name": variable, "value": value} for variable, value in env.items()]
-        test["resources"]["limits"][fabric.resource] = str(fabric.count)
-        test["securityContext"] = {"capabilities": {"add": fabric.capabilities}}
+        test["resources"]["limits"][fabric["resource"]] = str(fabric["count"])
+        test["securityContext"] = {"capabilities": {"add": fabric["capabilities"]}}
         pod = _pod(plan, name, node, timeout, [test])
         pod["metadata"]["labels"] = {PAIR: "true"}
         pod["spec"] |= {"hostname": name, "subdomain": PAIR}

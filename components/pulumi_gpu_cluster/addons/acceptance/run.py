@@ -10,7 +10,8 @@ from contextlib import suppress
 from ...errors import Problem, Refusal
 from ...kube import NODES, Kube, KubeError, Object, label_selector, name_of
 from ...providers.interrupt import pause
-from .plan import PAIR, Fabric, Plan, node_pod, pair_pods, pod_name
+from ..summaries import RdmaSummary
+from .plan import PAIR, Plan, node_pod, pair_pods, pod_name
 
 POLL_SECONDS = 2.0
 SCHEDULING_SECONDS = 120.0
@@ -26,7 +27,7 @@ Group = dict[str, str]
 """Pods that pass or fail together: the node of each, by the pod's name."""
 
 
-def accept(kube: Kube, plan: Plan, timeout: float, fabric: Fabric | None = None) -> Results:
+def accept(kube: Kube, plan: Plan, timeout: float, fabric: RdmaSummary | None = None) -> Results:
     """Runs the tests and returns their results. Raises Refusal if any node fails."""
     usable = _usable_nodes(kube, plan)
     if len(usable) < plan.fewest_nodes:
@@ -51,7 +52,7 @@ def _end_unfinished(kube: Kube, plan: Plan) -> None:
     kube.delete(plan.pods, fieldSelector="status.phase!=Succeeded,status.phase!=Failed")
 
 
-def _test_pairs(kube: Kube, plan: Plan, fabric: Fabric, nodes: list[Object], timeout: float) -> Results:
+def _test_pairs(kube: Kube, plan: Plan, fabric: RdmaSummary, nodes: list[Object], timeout: float) -> Results:
     """Pairs up the nodes that have not passed. One that has work is left for later: it has passed its own tests."""
     by_pod = {pod_name(plan, node, "acceptance-pair"): name_of(node) for node in nodes}
     results: Results = {}

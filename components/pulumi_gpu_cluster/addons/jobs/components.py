@@ -14,6 +14,7 @@ from ..images import default_image
 from ..pods import NEVER_EVICT
 from ..sharing.queues import flavor_labels
 from ..work.pod import WorkArgs, argument_problems, pod_spec
+from ..worker_sizes.definition import placed_sizes
 from .keys import JobSettings
 from .ranks import rank_env
 from .rules import job_problems
@@ -96,7 +97,7 @@ class GpuJob(Component):
 
 def install(context: Context) -> Installed:
     stack, installed = context.stack, Installed()
-    sizes = {name: size.place(context.pools) for name, size in stack.worker_sizes.items()}
+    sizes = placed_sizes(stack)
     summaries = context.outputs["jobs"] = {}
     shared = context.image_args | {"secrets": stack.secrets, "shared_pools": context.pools if stack.sharing else ()}
     for name, settings in stack.jobs.items():

@@ -8,40 +8,38 @@ from ...spec.inputs import OrOutput
 from ...spec.pool_index import PoolIndex
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
-from ..definition import AddOn, Stage
 from ..images import default_image
+from ..work.add_on import WorkAddOn
 from ..work.changes import Pods
+from ..work.rules import reference_problems, team_problems
+from ..worker_sizes.definition import placed_sizes
 from .keys import JobSpec
-from .rules import problems_in_stack
+from .rules import job_problems
 
 _POD_KEYS = ("image", "command", "env", "volumes", "nodes", "size", "team")
 _POD_CHANGED = "The job's pod changes, so the job is stopped if it runs, and starts again from the beginning."
 
 
-class JobsAddOn(AddOn):
+class JobsAddOn(WorkAddOn):
     """Starts each entry of `jobs` once its own pool is ready and tested."""
 
     key = "jobs"
-    stage = Stage.AFTER_GATE
-    follows = ("teams", "volumes", "pools.*.acceptance")
-    refers_to = ("pools", "workerSizes", "teams", "volumes")
     harmless_keys = ("jobs.*.wait",)
 
-    def is_used(self, stack: StackSpec) -> bool:
-        return bool(stack.jobs)
-
     def images(self, stack: StackSpec) -> Iterator[tuple[str, OrOutput[str]]]:
-        pools = {name: size.place(stack.gpu_pools.values()).pool for name, size in stack.worker_sizes.items()}
+        sizes = placed_sizes(stack)
         for name, job in stack.jobs.items():
-            yield f"jobs.{name}.image", job.image or default_image(pools[job.size], stack.mirror)
-
-    def secrets(self, stack: StackSpec) -> list[tuple[str, str]]:
-        return [each for name, job in stack.jobs.items() for each in job.secret_references(f"jobs.{name}")]
+            yield f"jobs.{name}.image", job.image or default_image(sizes[job.size].pool, stack.mirror)
 
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
-        pools = PoolIndex(stack.gpu_pools.values())
+        pools, sizes = PoolIndex(stack.gpu_pools.values()), placed_sizes(stack)
         for name, job in stack.jobs.items():
-            yield from problems_in_stack(f"jobs.{name}", job, stack, pools)
+            key, size = f"jobs.{name}", sizes.get(job.size)
+            yield from reference_problems(key, job, stack)
+            if size:
+                yield from job_problems(key, job, size.pool, size.gpus)
+                gpus = size.gpus * (job.nodes or 1)
+                yield from team_problems(key, "the job needs", gpus, job.team, size.pool, stack, pools)
 
     def changes(self, before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Iterator[Effect]:
         old_pods, new_pods = Pods(before), Pods(after)
@@ -70,6 +68,6 @@ def _limit_changes(key: str, old: JobSpec, new: JobSpec) -> Iterator[Effect]:
 
 def _immutable_fields(job: JobSpec, pods: Pods, stack: StackSpec) -> object:
     """All that Kubernetes cannot change in a Job."""
-    pool = pods.pools.get(job.size)
-    image = job.image or (default_image(pool, stack.mirror) if pool else None)
+    size = pods.sizes.get(job.size)
+    image = job.image or (default_image(size.pool, stack.mirror) if size else None)
     return pods.fields(job, job.size, image), job.command, job.nodes, job.team or "default"

@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 
 from ...errors import Problem, warn
-from ...spec.pool_index import PoolIndex
 from ...spec.pools import GpuPool
-from ...spec.stack import StackSpec
 from ..images import image_problems
-from ..work.rules import pod_problems, pool_of, reference_problems, team_problems
-from .keys import JobSettings, JobSpec
+from ..work.rules import pod_problems
+from .keys import JobSettings
 
 
 def job_problems(key: str, job: JobSettings, pool: GpuPool, gpus: int) -> Iterator[Problem]:
@@ -43,12 +41,3 @@ def _rank_problems(key: str, nodes: int, pool: GpuPool, gpus: int) -> Iterator[P
         if pool.traits.rdma_resource:
             fix = f"set {pool.key}.infiniband, or expect slower collectives"
         yield warn(f"{key}.nodes", f"the pods of {pool.name} get no InfiniBand, so the ranks use TCP", fix)
-
-
-def problems_in_stack(key: str, job: JobSpec, stack: StackSpec, pools: PoolIndex) -> Iterator[Problem]:
-    yield from reference_problems(key, job, job.size, job.team, stack)
-    pool = pool_of(job.size, stack, pools)
-    if pool:
-        gpus = stack.worker_sizes[job.size].gpus
-        yield from job_problems(key, job, pool, gpus)
-        yield from team_problems(key, "the job needs", gpus * (job.nodes or 1), job.team, pool, stack, pools)

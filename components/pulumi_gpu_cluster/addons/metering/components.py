@@ -5,9 +5,8 @@ from typing import TypedDict
 
 import pulumi
 import pulumi_kubernetes as k8s
-from pulumi import dynamic
 
-from ...component import Component, TextInput, check
+from ...component import Component, KubeResource, TextInput, check
 from ...meter.ledger import encode
 from ...meter.names import NAMESPACE, SETTINGS
 from ...meter.settings import Governed, PoolRates, Settings
@@ -15,9 +14,7 @@ from ...spec.base import Name
 from ...spec.pools import GpuPool, tolerations_for
 from ...spec.times import TimeZone, WorkingHours
 from ..context import Context, Installed
-from ..images import mirror_problems
 from ..namespace import create_namespace
-from ..pool_rules import any_pool_problems
 from ..registry_secret import ImagePullArgs
 from ..teams.keys import TeamSpec
 from . import rights, rules
@@ -55,7 +52,7 @@ class MeteringSummary(TypedDict):
     """The zone in which days turn."""
 
 
-class _HoldRelease(dynamic.Resource, module="gpu-cluster", name="HoldRelease"):
+class _HoldRelease(KubeResource, module="gpu-cluster", name="HoldRelease"):
     pass
 
 
@@ -70,20 +67,15 @@ class Metering(Component):
 
     def __init__(self, name: str, args: MeteringArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         problems = rules.problems(args.pools, args.teams, args.working_hours)
-        check([*problems, *any_pool_problems(*args.pools), *mirror_problems(args.mirror)], opts)
+        check([*problems, *args.pool_and_mirror_problems(*args.pools)], opts)
         super().__init__("gpu-cluster:addons:Metering", name, None, opts)
         settings = meter_settings(args)
         namespace = create_namespace(self, name, NAMESPACE, {"pod-security.kubernetes.io/enforce": "restricted"})
         granted = rights.create_account(name, settings["governed"], self.child(depends_on=[namespace]))
         for governed, rule in settings["governed"].items():
             # The meter's rights follow this, so that it has lost them by the time that the hold is lifted.
-            props = {
-                "kubeconfig": pulumi.Output.secret(args.kubeconfig),
-                "namespace": governed,
-                "queued": rule["queued"],
-            }
-            options = self.child(additional_secret_outputs=["kubeconfig"])
-            release = _HoldRelease(HoldReleaseProvider(), f"{name}-in-{governed}", props, options)
+            props = {"namespace": governed, "queued": rule["queued"]}
+            release = _HoldRelease(HoldReleaseProvider(), f"{name}-in-{governed}", args.kubeconfig, props, self.child())
             drains = rule["stops"] or args.working_hours is not None
             options = self.child(depends_on=[release])
             granted += rights.allow_holds(f"{name}-in-{governed}", governed, rule["queued"], drains, options)
@@ -138,7 +130,7 @@ def install(context: Context) -> Installed:
         working_hours=stack.working_hours,
         time_zone=stack.time_zone,
         other_namespaces=("default", *skypilots),
-        controller_pools=context.chart_args(())["controller_pools"],
+        controller_pools=context.controller_pools,
         **context.image_args,
     )
     metering = Metering(f"{context.prefix}-metering", args, context.options())

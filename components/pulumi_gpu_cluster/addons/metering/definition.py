@@ -8,7 +8,7 @@ from ...meter.names import NAMESPACE
 from ...spec.change import Effect
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
-from ..definition import AddOn, PlannedNamespace, Stage
+from ..definition import AddOn, Stage
 from ..images import chart_image
 from . import changes, rules
 
@@ -19,13 +19,11 @@ class MeteringAddOn(AddOn):
     key = "metering"
     stage = Stage.BEFORE_POOLS
     follows = ("teams", "sharing", "skypilot")
+    own_namespaces = (NAMESPACE,)
     refers_to = ("pools", "teams", "workingHours", "monitoring")
 
     def is_used(self, stack: StackSpec) -> bool:
         return bool(stack.needs_meter)
-
-    def namespaces(self, stack: StackSpec) -> list[PlannedNamespace]:
-        return [PlannedNamespace(NAMESPACE, self.key)]
 
     def images(self, stack: StackSpec) -> Iterator[tuple[str, str]]:
         yield chart_image(stack, self.key, PYTHON_IMAGE)

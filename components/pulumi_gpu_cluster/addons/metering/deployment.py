@@ -11,6 +11,7 @@ from ... import meter
 from ...catalog.work import PYTHON_IMAGE
 from ...meter.names import LABELS, NAME, NAMESPACE
 from ...spec.pools import POOL_LABEL
+from ..pods import RESTRICTED_CONTAINER, RESTRICTED_POD
 from ..registry_secret import ImagePullArgs, pull_secrets_for
 
 _PORT = 8080
@@ -35,7 +36,7 @@ def create_deployment(name: str, images: ImagePullArgs, tolerations: list[Any], 
         "tolerations": tolerations or None,
         "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [_NO_GPU_NODE]}},
         "imagePullSecrets": pull_secrets_for(image, f"{name}-login", NAMESPACE, images.logins, opts),
-        "securityContext": {"runAsNonRoot": True, "runAsUser": 65534, "seccompProfile": {"type": "RuntimeDefault"}},
+        "securityContext": RESTRICTED_POD,
         "containers": [_container(image)],
         "volumes": [{"name": "program", "configMap": {"name": program.metadata.name}}],
     }
@@ -55,10 +56,6 @@ def _container(image: str) -> dict[str, Any]:
         "ports": [{"name": "metrics", "containerPort": _PORT}],
         "resources": {"requests": {"cpu": "20m", "memory": "100Mi"}},
         "readinessProbe": {"tcpSocket": {"port": _PORT}, "periodSeconds": 2},
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-        },
+        "securityContext": RESTRICTED_CONTAINER | {"readOnlyRootFilesystem": True},
         "volumeMounts": [{"name": "program", "mountPath": "/app/meter"}],
     }

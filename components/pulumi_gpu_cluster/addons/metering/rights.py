@@ -9,53 +9,37 @@ import pulumi_kubernetes as k8s
 from ...meter.holds import QUOTAS
 from ...meter.names import LEDGER, NAME, NAMESPACE
 from ...meter.settings import Governed
+from ..rbac import grant, rule
 from ..teams.keys import Members, TeamSpec
-from ..teams.members import role_ref, subjects_of
+from ..teams.members import subjects_of
 
 _KUEUE = "kueue.x-k8s.io"
 _METER: Any = [{"kind": "ServiceAccount", "name": NAME, "namespace": NAMESPACE}]
-
-
-def _rule(group: str, resource: str, verbs: str, *names: str) -> Any:
-    rule = {"api_groups": [group], "resources": [resource], "verbs": verbs.split()}
-    return rule | {"resource_names": sorted(names)} if names else rule
-
-
-def _grant(
-    name: str, metadata: Any, rules: list[Any], subjects: Any, opts: pulumi.ResourceOptions
-) -> list[pulumi.Resource]:
-    role = k8s.rbac.v1.Role(name, metadata=metadata, rules=rules, opts=opts)
-    reference = role_ref("Role", role.metadata.name)
-    return [role, k8s.rbac.v1.RoleBinding(name, metadata=metadata, role_ref=reference, subjects=subjects, opts=opts)]
 
 
 def create_account(name: str, governed: Mapping[str, Governed], opts: pulumi.ResourceOptions) -> list[pulumi.Resource]:
     """The account, which may watch pods and nodes, keep the ledger, and stop the governed teams' queues."""
     here: Any = {"name": NAME, "namespace": NAMESPACE}
     account = k8s.core.v1.ServiceAccount(name, metadata=here, opts=opts)
-    rules = [_rule("", "pods", "list watch"), _rule("", "nodes", "list watch")]
+    rules = [rule("", "pods", "list watch"), rule("", "nodes", "list watch")]
     queues = [team for team, each in governed.items() if each["queued"]]
     if queues:
-        rules.append(_rule(_KUEUE, "clusterqueues", "get patch", *queues))
-    role = k8s.rbac.v1.ClusterRole(name, metadata={"name": NAME}, rules=rules, opts=opts)
-    reference = role_ref("ClusterRole", role.metadata.name)
-    binding = k8s.rbac.v1.ClusterRoleBinding(
-        name, metadata={"name": NAME}, role_ref=reference, subjects=_METER, opts=opts
-    )
-    keeping = [_rule("", "configmaps", "get list create delete"), _rule("", "configmaps", "update", LEDGER)]
-    return [account, role, binding, *_grant(f"{name}-ledger", here, keeping, _METER, opts)]
+        rules.append(rule(_KUEUE, "clusterqueues", "get patch", *queues))
+    in_cluster = grant("ClusterRole", name, {"name": NAME}, rules, _METER, opts)
+    keeping = [rule("", "configmaps", "get list create delete"), rule("", "configmaps", "update", LEDGER)]
+    return [account, *in_cluster, *grant("Role", f"{name}-ledger", here, keeping, _METER, opts)]
 
 
 def allow_holds(
     name: str, namespace: str, queued: bool, drains: bool, opts: pulumi.ResourceOptions
 ) -> list[pulumi.Resource]:
     quota_verbs = "delete" if queued else "create patch delete"  # one may be left from before sharing
-    rules = [_rule("", "resourcequotas", quota_verbs, *QUOTAS), _rule("batch", "jobs", "list patch")]
+    rules = [rule("", "resourcequotas", quota_verbs, *QUOTAS), rule("batch", "jobs", "list patch")]
     if queued:
-        rules.append(_rule(_KUEUE, "workloads", "list patch"))
+        rules.append(rule(_KUEUE, "workloads", "list patch"))
     if drains:
-        rules.append(_rule("", "pods", "delete"))
-    return _grant(name, {"name": NAME, "namespace": namespace}, rules, _METER, opts)
+        rules.append(rule("", "pods", "delete"))
+    return grant("Role", name, {"name": NAME, "namespace": namespace}, rules, _METER, opts)
 
 
 def let_members_read(name: str, teams: Mapping[str, TeamSpec], sharing: bool, opts: pulumi.ResourceOptions) -> None:
@@ -68,4 +52,4 @@ def let_members_read(name: str, teams: Mapping[str, TeamSpec], sharing: bool, op
     ]
     if subjects:
         metadata = {"name": "read-ledger", "namespace": NAMESPACE}
-        _grant(name, metadata, [_rule("", "configmaps", "get list")], subjects, opts)
+        grant("Role", name, metadata, [rule("", "configmaps", "get list")], subjects, opts)

@@ -8,7 +8,7 @@ from ...spec.change import Change, Effect
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
 from ...spec.vendors import AmdSpec, Metrics
-from ..definition import ChartAddOn, PlannedNamespace, Stage
+from ..definition import ChartAddOn, Stage
 from ..images import chart_image, overrides_images
 
 PROMETHEUS_STACK = Chart(
@@ -38,14 +38,13 @@ class MonitoringAddOn(ChartAddOn):
     key = "monitoring"
     stage = Stage.BEFORE_OPERATORS
     charts = (PROMETHEUS_STACK,)
+    own_namespaces = (NAMESPACE,)
     provides = "its history and alerts"
+    on_upgrade = (
+        "Prometheus restarts, and with no volume loses its history. "
+        "Helm upgrades the CRDs only with `crds.upgradeJob.enabled`."
+    )
     harmless_keys = ("monitoring.labels",)
-
-    def is_used(self, stack: StackSpec) -> bool:
-        return stack.monitoring is not None
-
-    def namespaces(self, stack: StackSpec) -> list[PlannedNamespace]:
-        return [*super().namespaces(stack), PlannedNamespace(NAMESPACE, self.key)]
 
     def images(self, stack: StackSpec) -> Iterator[tuple[str, str]]:
         settings = self.settings(stack)
@@ -76,14 +75,6 @@ class MonitoringAddOn(ChartAddOn):
             lost = ", and so is Prometheus with its history" if before.monitoring.install else ""
             message = f"The alerts and the dashboard are removed{lost}. Running work stays."
             yield Change("note", "software-removed", self.key, message, causes=("monitoring.*",))
-
-    def upgrade(self, old: str | None, new: str | None) -> Iterator[Effect]:
-        if old != new:
-            message = (
-                f"The chart goes from {old or 'the default'} to {new or 'the default'}. Prometheus restarts, and with "
-                "no volume loses its history. Helm upgrades the CRDs only with `crds.upgradeJob.enabled`."
-            )
-            yield Change("note", "operator-upgraded", "monitoring.version", message)
 
 
 def with_exporter(stack: StackSpec) -> AmdSpec:

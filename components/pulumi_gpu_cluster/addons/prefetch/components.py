@@ -12,10 +12,10 @@ from ...spec.inputs import OrOutput
 from ...spec.pools import GpuPool
 from ...spec.secrets import PULL_SECRET
 from ..context import Context, Installed
-from ..images import mirror_problems
-from ..pool_rules import any_pool_problems
+from ..pods import RESTRICTED_CONTAINER, RESTRICTED_POD
 from ..registry_secret import ImagePullArgs, logins_for_image, pull_secret
 from ..work.keys import Image
+from ..worker_sizes.definition import placed_sizes
 from .definition import PREFETCH_PREFIX, images_of, prefetch_problems, prefetching
 
 _FOREVER = str(2**31 - 1)
@@ -38,7 +38,7 @@ class ImagePrefetch(Component):
 
     def __init__(self, name: str, args: ImagePrefetchArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         pool, busybox = args.pool, args.mirror.image(STATIC_BUSYBOX)
-        check([*prefetch_problems(pool, args.images), *any_pool_problems(pool), *mirror_problems(args.mirror)], opts)
+        check([*prefetch_problems(pool, args.images), *args.pool_and_mirror_problems(pool)], opts)
         super().__init__("gpu-cluster:addons:ImagePrefetch", name, None, opts)
         namespace, labels = PREFETCH_PREFIX + pool.name, {PREFETCH_LABEL: pool.name}
         after: list[pulumi.Resource] = [
@@ -55,7 +55,7 @@ class ImagePrefetch(Component):
             "imagePullSecrets": [{"name": PULL_SECRET}] if logins else None,
             "automountServiceAccountToken": False,
             "terminationGracePeriodSeconds": 0,
-            "securityContext": {"runAsUser": 65534, "runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+            "securityContext": RESTRICTED_POD,
             "initContainers": [_container("copy-sleep", busybox, "cp", "/bin/sleep", "/prefetch/sleep")],
             "containers": [
                 _container(f"image-{index}", image, "/prefetch/sleep", _FOREVER)
@@ -80,14 +80,15 @@ def _container(name: str, image: OrOutput[str], *command: str) -> Any:
         "image": image,
         "command": list(command),
         "resources": {"requests": {"cpu": "1m", "memory": "8Mi"}},
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "securityContext": RESTRICTED_CONTAINER,
         "volumeMounts": [{"name": "sleep", "mountPath": "/prefetch"}],
     }
 
 
 def install(context: Context) -> Installed:
     installed: Installed = {}
+    sizes = placed_sizes(context.stack)
     for pool in prefetching(context.stack):
-        args = ImagePrefetchArgs(pool=pool, images=tuple(images_of(pool, context.stack)), **context.image_args)
+        args = ImagePrefetchArgs(pool=pool, images=tuple(images_of(pool, context.stack, sizes)), **context.image_args)
         installed[pool.key] = ImagePrefetch(f"{context.prefix}-{pool.name}", args, context.options())
     return installed

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from ...catalog.work import STATIC_BUSYBOX
 from ...errors import Problem
 from ...spec.inputs import OrOutput
-from ...spec.pool_index import PoolIndex
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
 from ..definition import AddOn, PlannedNamespace, Stage
 from ..images import chart_image, default_image, image_problems
 from ..services.vllm import server_image
-from ..work.rules import pool_of
+from ..worker_sizes.definition import placed_sizes
+from ..worker_sizes.keys import WorkerSize
 
 PREFETCH_PREFIX = "gpu-prefetch-"
 
@@ -30,9 +30,10 @@ class PrefetchAddOn(AddOn):
         return [PlannedNamespace(PREFETCH_PREFIX + pool.name, f"{pool.key}.prefetch") for pool in prefetching(stack)]
 
     def images(self, stack: StackSpec) -> Iterator[tuple[str, OrOutput[str]]]:
+        sizes = placed_sizes(stack)
         for pool in prefetching(stack):
             yield chart_image(stack, f"{pool.key}.prefetch", STATIC_BUSYBOX)
-            yield from ((f"{pool.key}.prefetch", image) for image in images_of(pool, stack))
+            yield from ((f"{pool.key}.prefetch", image) for image in images_of(pool, stack, sizes))
 
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
         for pool in prefetching(stack):
@@ -48,11 +49,11 @@ def prefetch_problems(pool: GpuPool, images: Sequence[OrOutput[str]]) -> Iterato
         yield from image_problems(f"{pool.key}.prefetch", image, pool)
 
 
-def images_of(pool: GpuPool, stack: StackSpec) -> list[OrOutput[str]]:
+def images_of(pool: GpuPool, stack: StackSpec, sizes: dict[str, WorkerSize]) -> list[OrOutput[str]]:
     """Those that it lists, or else those of its tests, jobs and services, or else the default one."""
-    pools, default = PoolIndex(stack.gpu_pools.values()), default_image(pool, stack.mirror)
-    sizes = {name for name in stack.worker_sizes if pool_of(name, stack, pools) is pool}
+    default = default_image(pool, stack.mirror)
+    on_pool = {name for name, size in sizes.items() if size.pool.name == pool.name}
     used = [pool.acceptance.image or default] if pool.acceptance else []
-    used += [job.image or default for job in stack.jobs.values() if job.size in sizes]
-    used += [server_image(service, stack.mirror) for service in stack.services.values() if service.size in sizes]
+    used += [job.image or default for job in stack.jobs.values() if job.size in on_pool]
+    used += [server_image(service, stack.mirror) for service in stack.services.values() if service.size in on_pool]
     return list(dict.fromkeys(pool.prefetch or used or [default]))

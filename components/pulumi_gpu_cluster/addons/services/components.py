@@ -12,9 +12,10 @@ from ...spec.base import Name
 from ..context import Context, Installed
 from ..pods import NEVER_EVICT
 from ..work.pod import WorkArgs, argument_problems, as_typed, pod_spec
+from ..worker_sizes.definition import placed_sizes
 from . import vllm
 from .keys import ServiceSettings
-from .rollout import Rollout
+from .rollout import Rollout, RolloutProvider
 from .rules import is_parked, service_problems
 
 _PROBE_SECONDS = 10
@@ -73,8 +74,10 @@ class GpuService(Component):
         spec = {"type": "ClusterIP", "selector": labels, "ports": [{"name": "main", "port": port}]}
         last: pulumi.Resource = k8s.core.v1.Service(f"{name}-service", metadata=metadata, spec=spec, opts=self.child())
         if args.wait and not is_parked(args.size.pool):
-            seconds = args.timeout_seconds * max(args.replicas, 1)  # copies roll one at a time
-            last = Rollout(f"{name}-rollout", args.kubeconfig, deployment, seconds, self.child(depends_on=[last]))
+            props = {key: getattr(deployment.metadata, key) for key in ("namespace", "name", "uid", "generation")}
+            props["kubeconfig"] = pulumi.Output.secret(args.kubeconfig)
+            props["seconds"] = args.timeout_seconds * max(args.replicas, 1)  # copies roll one at a time
+            last = Rollout(RolloutProvider(), f"{name}-rollout", props, self.child(depends_on=[last]))
         address = pulumi.Output.all(args.namespace, last.urn).apply(lambda known: f"{args.name}.{known[0]}.svc:{port}")
         self.summary = {"namespace": args.namespace, "address": address, "url": address.apply("http://{}".format)}
         self.register_outputs(dict(self.summary))
@@ -102,10 +105,11 @@ class GpuService(Component):
 
 def install(context: Context) -> Installed:
     stack, installed = context.stack, Installed()
+    sizes = placed_sizes(stack)
     summaries = context.outputs["services"] = {}
     shared = context.image_args | {"secrets": stack.secrets, "kubeconfig": context.cluster.kubeconfig}
     for name, settings in stack.services.items():
-        size, namespace = stack.worker_sizes[settings.size].place(context.pools), settings.team or "default"
+        size, namespace = sizes[settings.size], settings.team or "default"
         given = {field: getattr(settings, field) for field in ServiceSettings.model_fields}
         args = GpuServiceArgs(**given, name=name, size=size, namespace=namespace, **shared)
         options = context.options(size.pool.key, f"teams.{namespace}", *(f"volumes.{each}" for each in args.volumes))

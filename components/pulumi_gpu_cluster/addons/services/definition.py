@@ -7,30 +7,21 @@ from ...spec.change import Change, Effect, Harmless, count
 from ...spec.inputs import OrOutput
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
-from ..definition import AddOn, Stage
+from ..work.add_on import WorkAddOn
 from ..work.changes import Pods
 from .keys import ServiceSpec
 from .rules import problems_in_stack
 from .vllm import server_image
 
 
-class ServicesAddOn(AddOn):
+class ServicesAddOn(WorkAddOn):
     """Starts each entry of `services` once its own pool is ready and tested."""
 
     key = "services"
-    stage = Stage.AFTER_GATE
-    follows = ("teams", "volumes", "pools.*.acceptance")
-    refers_to = ("pools", "workerSizes", "teams", "volumes")
-
-    def is_used(self, stack: StackSpec) -> bool:
-        return bool(stack.services)
 
     def images(self, stack: StackSpec) -> Iterator[tuple[str, OrOutput[str]]]:
         for name, service in stack.services.items():
             yield f"services.{name}.{'image' if service.image else 'vllmImage'}", server_image(service, stack.mirror)
-
-    def secrets(self, stack: StackSpec) -> list[tuple[str, str]]:
-        return [found for name, each in stack.services.items() for found in each.secret_references(f"services.{name}")]
 
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
         return problems_in_stack(stack)

@@ -2,11 +2,8 @@
 
 import time
 
-import pulumi
-import pulumi_kubernetes as k8s
 from pulumi import dynamic
 
-from ...component import TextInput
 from ...diagnosis.metering import examine
 from ...diagnosis.snapshot import Snapshot
 from ...diagnosis.work import service_row
@@ -38,18 +35,6 @@ class RolloutProvider(Provider):
 
 class Rollout(dynamic.Resource, module="gpu-cluster", name="Rollout"):
     """Exists once every pod of the Deployment is of its present template, and ready."""
-
-    def __init__(
-        self,
-        name: str,
-        kubeconfig: TextInput,
-        deployment: "k8s.apps.v1.Deployment",
-        seconds: int,
-        opts: pulumi.ResourceOptions,
-    ) -> None:
-        identity = {key: getattr(deployment.metadata, key) for key in ("namespace", "name", "uid", "generation")}
-        props = identity | {"kubeconfig": pulumi.Output.secret(kubeconfig), "seconds": seconds}
-        super().__init__(RolloutProvider(), name, props, opts)
 
 
 def await_rollout(kube: Kube, namespace: str, name: str, seconds: float) -> None:

@@ -10,7 +10,10 @@ from ...spec.pool_index import PoolIndex
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
 from ..images import image_problems
-from ..work.rules import pod_problems, pool_of, reference_problems, team_problems
+from ..pods import capacity
+from ..work.rules import pod_problems, reference_problems, team_problems
+from ..worker_sizes.definition import placed_sizes
+from ..worker_sizes.keys import WorkerSize
 from . import vllm
 from .keys import ServiceSettings
 
@@ -59,30 +62,29 @@ def _model_problems(key: str, service: ServiceSettings, pool: GpuPool, gpus: int
 
 
 def problems_in_stack(stack: StackSpec) -> Iterator[Problem]:
-    pools = PoolIndex(stack.gpu_pools.values())
+    pools, sizes = PoolIndex(stack.gpu_pools.values()), placed_sizes(stack)
     by_pool, by_team = Counter[str](), Counter[tuple[str | None, str]]()  # a service never gives its GPUs back
     for name, service in stack.services.items():
-        key, pool = f"services.{name}", pool_of(service.size, stack, pools)
-        yield from reference_problems(key, service, service.size, service.team, stack)
+        key, size = f"services.{name}", sizes.get(service.size)
+        yield from reference_problems(key, service, stack)
         if name == "kubernetes" and not service.team:
             yield Problem(key, "this is the name of the API server's Service", "pick another")
-        if not pool:
+        if not size:
             continue
-        each = stack.worker_sizes[service.size].gpus
-        yield from service_problems(key, service, pool, each)
+        pool, gpus = size.pool, size.gpus * service.replicas
+        yield from service_problems(key, service, pool, size.gpus)
         if service.model and not service.vllm_image:
             yield from _driver_problems(key, stack.amd.driver_version)
-        gpus = each * service.replicas
         by_pool[pool.name] += gpus
         by_team[service.team, pool.name] += gpus
         held = by_team[service.team, pool.name]
         subject = "the service needs" if held == gpus else "with those before it, the service needs"
         yield from team_problems(key, subject, held, service.team, pool, stack, pools)
-        if gpus <= _capacity(pool) < by_pool[pool.name] and gpus:
-            message = f"the services need {by_pool[pool.name]} {pool.resource}, and {pool.name} has {_capacity(pool)}"
+        if gpus <= capacity(pool) < by_pool[pool.name] and gpus:
+            message = f"the services need {by_pool[pool.name]} {pool.resource}, and {pool.name} has {capacity(pool)}"
             fix = f"run fewer copies, or raise {pool.key}.nodes"
             yield Problem(f"{key}.replicas", message, fix, warning=not pool.traits.creates_nodes)
-    yield from _crowded_out(stack, pools, by_pool)
+    yield from _crowded_out(stack, sizes, by_pool)
 
 
 def _driver_problems(key: str, driver: str | None) -> Iterator[Problem]:
@@ -91,15 +93,13 @@ def _driver_problems(key: str, driver: str | None) -> Iterator[Problem]:
         yield warn(f"{key}.model", message, f"use amd.driver.version {VLLM_LEAST_DRIVER} or later, or a `vllmImage`")
 
 
-def _crowded_out(stack: StackSpec, pools: PoolIndex, served: Counter[str]) -> Iterator[Problem]:
+def _crowded_out(stack: StackSpec, sizes: dict[str, WorkerSize], served: Counter[str]) -> Iterator[Problem]:
     for name, job in stack.jobs.items():
-        pool = pool_of(job.size, stack, pools)
-        if pool and served[pool.name]:
-            need, left = stack.worker_sizes[job.size].gpus * (job.nodes or 1), _capacity(pool) - served[pool.name]
-            if 0 <= left < need <= _capacity(pool):
-                message = f"the job needs {need} {pool.resource} of {pool.name}, and the services leave {left}"
-                yield warn(f"jobs.{name}", f"{message}, so one of them has to wait", f"raise {pool.key}.nodes")
-
-
-def _capacity(pool: GpuPool) -> int:
-    return pool.nodes.max * pool.devices_per_node
+        size = sizes.get(job.size)
+        if not size:
+            continue
+        pool, need = size.pool, size.gpus * (job.nodes or 1)
+        left = capacity(pool) - served[pool.name]
+        if 0 <= left < need <= capacity(pool):
+            message = f"the job needs {need} {pool.resource} of {pool.name}, and the services leave {left}"
+            yield warn(f"jobs.{name}", f"{message}, so one of them has to wait", f"raise {pool.key}.nodes")

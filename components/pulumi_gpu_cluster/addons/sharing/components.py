@@ -6,16 +6,16 @@ from typing import Any, TypedDict
 
 import pulumi
 import pulumi_kubernetes as k8s
-from pulumi import dynamic
 
 from ...catalog.kueue import QUEUED_LABEL, WITHIN_SHARE
-from ...component import Component, TextInput, check
+from ...component import Component, KubeResource, TextInput, check
 from ...spec.base import Name, Values
 from ...spec.pool_index import PoolIndex
 from ...spec.pools import GpuPool, tolerations_for
 from ..acceptance.definition import ACCEPTANCE_PREFIX
 from ..admission import named, pod_policy
 from ..context import Context, Installed
+from ..pods import capacity
 from ..pool_rules import any_pool_problems
 from ..registry_secret import ImagePullArgs
 from ..system_namespaces import SYSTEM_NAMESPACES
@@ -23,7 +23,7 @@ from ..teams.keys import TeamSpec
 from ..teams.rules import team_problems
 from .kueue import Kueue, KueueArgs
 from .providers import KueueReadyProvider, QueuedNamespaceProvider
-from .queues import Queues, capacity
+from .queues import Queues
 from .rules import share_problems
 from .webhook import create_webhook
 
@@ -68,11 +68,11 @@ class SharingSummary(TypedDict):
     """The teams by name."""
 
 
-class _KueueReady(dynamic.Resource, module="gpu-cluster", name="KueueReady"):
+class _KueueReady(KubeResource, module="gpu-cluster", name="KueueReady"):
     pass
 
 
-class _QueuedNamespace(dynamic.Resource, module="gpu-cluster", name="QueuedNamespace"):
+class _QueuedNamespace(KubeResource, module="gpu-cluster", name="QueuedNamespace"):
     pass
 
 
@@ -90,10 +90,9 @@ class Sharing(Component):
         of_teams = [each for team, spec in args.teams.items() for each in team_problems(team, spec, index, True)]
         check([*of_teams, *share_problems(args.pools, args.teams), *any_pool_problems(*args.pools)], opts)
         super().__init__("gpu-cluster:addons:Sharing", name, None, opts)
-        access: Values = {"kubeconfig": pulumi.Output.secret(args.kubeconfig)}
         queues = Queues(args.pools, args.teams)
-        props = access | {"installsKueue": args.installs_kueue}
-        ready = _KueueReady(KueueReadyProvider(), f"{name}-kueue-ready", props, self._with_secret([]))
+        props = {"installsKueue": args.installs_kueue}
+        ready = _KueueReady(KueueReadyProvider(), f"{name}-kueue-ready", args.kubeconfig, props, self.child())
         topology = self._create(f"{name}-topology", queues.topology, [ready])
         flavors = [
             self._create(f"{name}-{flavor['metadata']['name']}", flavor, [topology])
@@ -115,9 +114,9 @@ class Sharing(Component):
             cluster_queue = self._create(f"{name}-{team}-cluster-queue", queues.cluster_queue(team), [cohort])
             local_queue = self._create(f"{name}-{team}-local-queue", queues.local_queue(team), [cluster_queue])
             quota = self._keep_within_share(f"{name}-{team}-quota", team, spec, args.pools)
-            options = self._with_secret([local_queue, quota, priority, webhook])
+            options = self.child(depends_on=[local_queue, quota, priority, webhook])
             queued.append(
-                _QueuedNamespace(QueuedNamespaceProvider(), f"{name}-{team}", access | {"team": team}, options)
+                _QueuedNamespace(QueuedNamespaceProvider(), f"{name}-{team}", args.kubeconfig, {"team": team}, options)
             )
         self._close_to_others(f"{name}-only-teams", args, queued)
         self.summary = {
@@ -125,9 +124,6 @@ class Sharing(Component):
             "teams": {team: _summary(spec, args.pools) for team, spec in args.teams.items()},
         }
         self.register_outputs(dict(self.summary))
-
-    def _with_secret(self, after: list[pulumi.Resource]) -> pulumi.ResourceOptions:
-        return self.child(depends_on=after, additional_secret_outputs=["kubeconfig"])
 
     def _create(self, name: str, body: Values, after: list[pulumi.Resource]) -> pulumi.Resource:
         return k8s.apiextensions.CustomResource(
@@ -182,10 +178,10 @@ def _summary(team: TeamSpec, pools: Sequence[GpuPool]) -> ShareSummary:
 
 def install(context: Context) -> Installed:
     stack, kubeconfig = context.stack, context.cluster.kubeconfig
-    settings, placement, after = stack.sharing, context.chart_args(()), []
+    settings, after = stack.sharing, []
     if settings and settings.install:
         release = settings.model_dump(exclude={"install"})
-        chart_args = KueueArgs(**release, kubeconfig=kubeconfig, **placement)
+        chart_args = KueueArgs(**release, kubeconfig=kubeconfig, **context.chart_args(()))
         after.append(Kueue(f"{context.prefix}-kueue", chart_args, context.stage_options))
     # Others may have GPUs of their own on a cluster that the stack borrows.
     closed = ("default", stack.skypilot.namespace) if stack.cluster.borrowed else None
@@ -195,7 +191,7 @@ def install(context: Context) -> Installed:
         teams=stack.teams,
         closed_namespaces=closed,
         installs_kueue=bool(after),
-        controller_pools=placement["controller_pools"],
+        controller_pools=context.controller_pools,
         **context.image_args,
     )
     sharing = Sharing(f"{context.prefix}-sharing", args, context.options(depends_on=after))

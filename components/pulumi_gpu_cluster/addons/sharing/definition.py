@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from ...catalog.kueue import KUEUE, KUEUE_IMAGE, WEBHOOK_NAMESPACE
 from ...catalog.work import PYTHON_IMAGE
 from ...errors import Problem, warn
-from ...spec.change import Change, Effect, Harmless
+from ...spec.change import Change, Effect
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
-from ..definition import ChartAddOn, PlannedNamespace, Stage
+from ..definition import ChartAddOn, Stage
 from ..images import chart_image, overrides_images
 from ..versions import admission_policy_problems
 from . import changes, rules
@@ -21,14 +21,9 @@ class SharingAddOn(ChartAddOn):
     stage = Stage.BEFORE_POOLS
     follows = ("teams",)
     charts = (KUEUE,)
+    own_namespaces = (WEBHOOK_NAMESPACE,)
     refers_to = ("pools", "teams")
     provides = "every queue"
-
-    def is_used(self, stack: StackSpec) -> bool:
-        return stack.sharing is not None
-
-    def namespaces(self, stack: StackSpec) -> list[PlannedNamespace]:
-        return [*super().namespaces(stack), PlannedNamespace(WEBHOOK_NAMESPACE, self.key)]
 
     def images(self, stack: StackSpec) -> Iterator[tuple[str, str]]:
         yield chart_image(stack, "sharing", PYTHON_IMAGE)
@@ -61,7 +56,5 @@ class SharingAddOn(ChartAddOn):
         if before.sharing.install != after.sharing.install:
             message = "The queues cannot move to another Kueue. Turn sharing off in one run, and on again in the next."
             yield Change("refused", "software-changed", "sharing.install", message, causes=("sharing.*",))
-        elif after.sharing.install:
-            yield from self.upgrade(before.sharing.version, after.sharing.version)
         else:
-            yield Harmless("sharing.version", "sharing.helmValues")
+            yield from super().changes(before, after, kept)

@@ -2,10 +2,9 @@
 
 import pulumi
 import yaml
-from pulumi import dynamic
 
 from ...catalog.kueue import KUEUE, KUEUE_IMAGE
-from ...component import TextInput, check
+from ...component import KubeResource, TextInput, check
 from ...spec.addons import ReleaseSpec
 from ...spec.values import nested
 from ..chart import BY_REFERENCE, ChartArgs, ChartComponent, naming_pull_secret
@@ -21,7 +20,7 @@ class KueueArgs(ReleaseSpec, ChartArgs):
     """The text of the cluster's kubeconfig."""
 
 
-class _ChartFixes(dynamic.Resource, module="gpu-cluster", name="KueueChartFixes"):
+class _ChartFixes(KubeResource, module="gpu-cluster", name="KueueChartFixes"):
     pass
 
 
@@ -48,8 +47,5 @@ class Kueue(ChartComponent):
             logins=logins,
         )
         revision = self.release.status.apply(lambda status: status and status.revision)
-        props = {"kubeconfig": pulumi.Output.secret(args.kubeconfig), "revision": revision}
-        _ChartFixes(
-            KueueChartProvider(), f"{name}-chart-fixes", props, self.child(additional_secret_outputs=["kubeconfig"])
-        )
+        _ChartFixes(KueueChartProvider(), f"{name}-chart-fixes", args.kubeconfig, {"revision": revision}, self.child())
         self.register_outputs({"namespace": self.namespace})

@@ -8,16 +8,13 @@ from ...catalog.kueue import COHORT, DEFAULT_QUEUE, KUEUE_API, NO_GPU_FLAVOR
 from ...spec.base import Values
 from ...spec.pools import SKYPILOT_LABEL, GpuPool
 from ...spec.taints import tolerations
+from ..pods import capacity
 from ..teams.keys import TeamSpec
 
 TOPOLOGY = "gpu-cluster-nodes"
 # Work that asks for a resource with no quota waits for ever. `pods` gives a flavor even to a pod that asks for nothing,
 # without which a queue that packs would never admit it.
 _UNLIMITED = {"pods": "1M", "cpu": "1M", "memory": "1Pi", "ephemeral-storage": "1Pi"}
-
-
-def capacity(pool: GpuPool) -> int:
-    return pool.nodes.max * pool.devices_per_node
 
 
 def packs(pools: Sequence[GpuPool]) -> bool:

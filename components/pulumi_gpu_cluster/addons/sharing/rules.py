@@ -7,9 +7,9 @@ from ...catalog.kueue import KUEUE
 from ...errors import Problem, warn
 from ...spec.base import Values
 from ...spec.pools import GpuPool
+from ..pods import capacity
 from ..teams.keys import TeamSpec
 from .configuration import CONFIG_PATH, given_config
-from .queues import capacity
 
 MAX_POOLS = 63
 """A ClusterQueue's resource group takes 64 flavors, and one is for work with no GPU."""

@@ -14,32 +14,30 @@ from ...spec.addons import Mirror
 from ...spec.pools import GpuPool, tolerations_for
 from ...spec.secrets import PULL_SECRET
 from ..context import Context, Installed
-from ..images import default_image, mirror_problems
+from ..images import default_image
 from ..namespace import SKYPILOT_ACCOUNT, create_namespace
 from ..pods import NEVER_EVICT, rdma_settings
-from ..pool_rules import any_pool_problems
+from ..rbac import role_ref, rule
 from ..registry_secret import ImagePullArgs, pull_secret
 from .definition import skypilot_namespace, skypilot_problems
 from .keys import SkyPilotSpec
 
-_RBAC = "rbac.authorization.k8s.io"
-
-# (API group, resources, verbs), from the calls in SkyPilot 0.14's Kubernetes provisioner.
-_IN_NAMESPACE = (
-    ("", "pods", "get list watch create patch delete"),
-    ("", "pods/exec pods/portforward", "get create"),  # kubectl's WebSockets need get, and its older protocol create
-    ("", "pods/log", "get"),
-    ("", "services", "get list create patch update delete deletecollection"),
-    ("", "persistentvolumeclaims", "get list create delete"),
-    ("", "events", "list create"),
-    ("apps", "deployments", "list"),  # teardown looks for a highly available controller
-)
-_IN_CLUSTER = (
-    ("", "nodes", "get list"),
-    ("", "pods", "list"),  # to count free GPUs
-    ("node.k8s.io", "runtimeclasses", "list"),
-    ("storage.k8s.io", "storageclasses", "get list"),
-)
+# From the calls in SkyPilot 0.14's Kubernetes provisioner.
+_IN_NAMESPACE = [
+    rule("", "pods", "get list watch create patch delete"),
+    rule("", "pods/exec pods/portforward", "get create"),  # kubectl's WebSockets need get, its older protocol create
+    rule("", "pods/log", "get"),
+    rule("", "services", "get list create patch update delete deletecollection"),
+    rule("", "persistentvolumeclaims", "get list create delete"),
+    rule("", "events", "list create"),
+    rule("apps", "deployments", "list"),  # teardown looks for a highly available controller
+]
+_IN_CLUSTER = [
+    rule("", "nodes", "get list"),
+    rule("", "pods", "list"),  # to count free GPUs
+    rule("node.k8s.io", "runtimeclasses", "list"),
+    rule("storage.k8s.io", "storageclasses", "get list"),
+]
 
 
 class SkyPilotKitArgs(SkyPilotSpec, ImagePullArgs):
@@ -80,7 +78,7 @@ class SkyPilotKit(Component):
     def __init__(self, name: str, args: SkyPilotKitArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         if args.enabled:
             check([*skypilot_namespace(args).problems(), *skypilot_problems(args, args.pools)], opts)
-        check([*any_pool_problems(*args.pools), *mirror_problems(args.mirror)], opts)
+        check(args.pool_and_mirror_problems(*args.pools), opts)
         pools = args.served(args.pools)
         if not pools:
             stop("skypilot", "SkyPilot can use none of the pools", "add one of whole AMD or NVIDIA GPUs")
@@ -113,21 +111,21 @@ class SkyPilotKit(Component):
         cluster_wide: Any = {"name": f"gpu-cluster-{namespace}"}
         subjects: Any = [{"kind": "ServiceAccount", **namespaced}]
         account = k8s.core.v1.ServiceAccount(f"{name}-account", metadata=namespaced, opts=in_namespace)
-        role = k8s.rbac.v1.Role(f"{name}-role", metadata=namespaced, rules=_rules(_IN_NAMESPACE), opts=in_namespace)
+        role = k8s.rbac.v1.Role(f"{name}-role", metadata=namespaced, rules=_IN_NAMESPACE, opts=in_namespace)
         reader = k8s.rbac.v1.ClusterRole(
-            f"{name}-cluster-role", metadata=cluster_wide, rules=_rules(_IN_CLUSTER), opts=self.child()
+            f"{name}-cluster-role", metadata=cluster_wide, rules=_IN_CLUSTER, opts=self.child()
         )
         k8s.rbac.v1.RoleBinding(
             f"{name}-role-binding",
             metadata=namespaced,
-            role_ref={"api_group": _RBAC, "kind": "Role", "name": namespaced["name"]},
+            role_ref=role_ref("Role", SKYPILOT_ACCOUNT),
             subjects=subjects,
             opts=self.child(depends_on=[role]),
         )
         k8s.rbac.v1.ClusterRoleBinding(
             f"{name}-cluster-role-binding",
             metadata=cluster_wide,
-            role_ref={"api_group": _RBAC, "kind": "ClusterRole", "name": cluster_wide["name"]},
+            role_ref=role_ref("ClusterRole", cluster_wide["name"]),
             subjects=subjects,
             opts=self.child(depends_on=[reader]),
         )
@@ -138,13 +136,6 @@ class SkyPilotKit(Component):
             type="kubernetes.io/service-account-token",
             opts=self.child(depends_on=[account]),
         )
-
-
-def _rules(rows: Sequence[tuple[str, str, str]]) -> "list[k8s.rbac.v1.PolicyRuleArgs]":
-    return [
-        k8s.rbac.v1.PolicyRuleArgs(api_groups=[group], resources=resources.split(), verbs=verbs.split())
-        for group, resources, verbs in rows
-    ]
 
 
 def _kubeconfig(admin: str, secret: Mapping[str, str], name: str, namespace: str) -> str:

@@ -19,9 +19,6 @@ class TeamsAddOn(AddOn):
     follows = ("skypilot",)  # a team's quota may be on SkyPilot's namespace
     refers_to = ("pools",)
 
-    def is_used(self, stack: StackSpec) -> bool:
-        return bool(stack.teams)
-
     def namespaces(self, stack: StackSpec) -> list[PlannedNamespace]:
         return [team_namespace(name) for name, team in stack.teams.items() if team.create_namespace]
 

@@ -25,7 +25,7 @@ def absent_namespaces(stack: StackSpec) -> Iterator[Problem]:
             yield warn(f"teams.{name}.createNamespace", message, "remove this key until the namespace exists")
 
 
-def team_problems(name: str, team: TeamSpec, pools: PoolIndex, sharing: bool = False) -> Iterator[Problem]:
+def team_problems(name: str, team: TeamSpec, pools: PoolIndex, sharing: bool) -> Iterator[Problem]:
     key = f"teams.{name}"
     by_pool = {"gpus": team.gpus, "borrow": team.borrow or {}}
     unknown = [(field, pool) for field, counts in by_pool.items() for pool in counts if pool not in pools.by_name]

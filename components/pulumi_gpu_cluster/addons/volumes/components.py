@@ -61,7 +61,6 @@ class Volume(Component):
         super().__init__("gpu-cluster:addons:Volume", name, None, opts)
         place = {"name": args.name, "namespace": args.namespace, "storageClass": args.storage_class}
         props = {
-            "kubeconfig": pulumi.Output.secret(args.kubeconfig),
             "claim": place | {"gib": args.gib, "keep": args.keep},
             "owner": hashlib.sha256(f"{pulumi.get_project()}/{pulumi.get_stack()}".encode()).hexdigest()[:12],
             "seconds": args.timeout_seconds,
@@ -70,8 +69,7 @@ class Volume(Component):
             "removal": args.removal,
             "cloudDeletes": args.cloud_deletes,
         }
-        options = self.child(additional_secret_outputs=["kubeconfig"])
-        claim = VolumeClaim(VolumeClaimProvider(), f"{name}-claim", props, options)
+        claim = VolumeClaim(VolumeClaimProvider(), f"{name}-claim", args.kubeconfig, props, self.child())
         self.summary = {
             "claim": claim.urn.apply(lambda _: args.name),
             "namespace": args.namespace,

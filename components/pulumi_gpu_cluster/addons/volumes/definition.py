@@ -25,9 +25,6 @@ class VolumesAddOn(AddOn):
     refers_to = ("teams",)
     uninstall_before_cluster = True
 
-    def is_used(self, stack: StackSpec) -> bool:
-        return bool(stack.volumes)
-
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
         cloud = stack.cluster.traits
         for name, volume in stack.volumes.items():

@@ -5,6 +5,7 @@ from contextlib import suppress
 import pulumi
 from pulumi import contains_unknowns, dynamic
 
+from ...component import KubeResource
 from ...errors import Refusal
 from ...kube import Kube, KubeError
 from ...providers.base import Properties, Provider, changed
@@ -72,5 +73,5 @@ def _refuse_loss(kube: Kube, olds: Properties, news: Properties) -> None:
         raise Refusal(problem)
 
 
-class VolumeClaim(dynamic.Resource, module="gpu-cluster", name="VolumeClaim"):
+class VolumeClaim(KubeResource, module="gpu-cluster", name="VolumeClaim"):
     """The dynamic resource behind a Volume."""

@@ -11,9 +11,7 @@ from ...component import Component, TextInput
 from ...errors import Problem
 from ...spec.base import Values
 from ...spec.secrets import SecretName, unknown_secrets
-from ..images import mirror_problems
 from ..pods import SHARED_MEMORY, SHARED_MEMORY_MOUNT, size_rdma, size_resources
-from ..pool_rules import any_pool_problems
 from ..registry_secret import ImagePullArgs, pull_secrets_for
 from ..worker_sizes.definition import fit_problems
 from ..worker_sizes.keys import WorkerSize
@@ -36,8 +34,7 @@ def argument_problems(name: str, args: WorkArgs) -> list[Problem]:
     return [
         *fit_problems(f"{name}.size", args.size),
         *unknown_secrets(args.secret_references(name), args.secrets, "add it to `secrets`"),
-        *any_pool_problems(args.size.pool),
-        *mirror_problems(args.mirror),
+        *args.pool_and_mirror_problems(args.size.pool),
     ]
 
 

@@ -9,7 +9,9 @@ from ...spec.pool_index import PoolIndex
 from ...spec.pools import GpuPool
 from ...spec.secrets import set_secret_command
 from ...spec.stack import StackSpec
+from ..jobs.keys import JobSpec
 from ..pods import SHARED_MEMORY_MOUNT
+from ..services.keys import ServiceSpec
 from ..teams.keys import TeamSpec
 from .keys import WorkSettings
 
@@ -38,19 +40,17 @@ def pod_problems(key: str, work: WorkSettings, words: Iterable[object]) -> Itera
             yield Problem(f"{key}.volumes.{name}", f"{taken[path]} is mounted there", "pick another path")
 
 
-def reference_problems(
-    key: str, work: WorkSettings, size: str, team: str | None, stack: StackSpec
-) -> Iterator[Problem]:
-    if team and team not in stack.teams:
-        yield Problem(f"{key}.team", f"there is no team {team}", suggestion(team, stack.teams))
-    if size not in stack.worker_sizes:
-        yield Problem(f"{key}.size", f"there is no worker size {size}", suggestion(size, stack.worker_sizes))
+def reference_problems(key: str, work: JobSpec | ServiceSpec, stack: StackSpec) -> Iterator[Problem]:
+    if work.team and work.team not in stack.teams:
+        yield Problem(f"{key}.team", f"there is no team {work.team}", suggestion(work.team, stack.teams))
+    if work.size not in stack.worker_sizes:
+        yield Problem(f"{key}.size", f"there is no worker size {work.size}", suggestion(work.size, stack.worker_sizes))
     storage, own = stack.cluster.traits.shared_storage, 0
     for name in work.volumes:
         volume = stack.volumes.get(name)
         if not volume:
             yield Problem(f"{key}.volumes.{name}", f"there is no volume {name}", suggestion(name, stack.volumes))
-        elif volume.namespace != (team or "default"):
+        elif volume.namespace != (work.team or "default"):
             message = f"the volume is in the namespace {volume.namespace}, and a pod can mount only its own"
             yield Problem(f"{key}.volumes.{name}", message, "give both the same team")
         elif not volume.storage_class:
@@ -58,13 +58,6 @@ def reference_problems(
     if storage and storage.most_per_node and own > storage.most_per_node:
         message = f"a node can mount {storage.most_per_node} {storage.title} at most"
         yield Problem(f"{key}.volumes", message, "use fewer volumes, with folders in them")
-
-
-def pool_of(size: str, stack: StackSpec, pools: PoolIndex) -> GpuPool | None:
-    """None where the size has an error of its own."""
-    spec = stack.worker_sizes.get(size)
-    candidates = pools.candidates(spec.pool, spec.resource) if spec else []
-    return candidates[0] if len(candidates) == 1 else None
 
 
 def team_problems(

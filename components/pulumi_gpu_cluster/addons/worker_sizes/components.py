@@ -7,6 +7,7 @@ from ..context import Context, Installed
 from ..images import default_image
 from ..pods import size_rdma, size_resources
 from ..summaries import WorkerSizeSummary
+from .definition import placed_sizes
 from .keys import WorkerSize
 
 
@@ -31,7 +32,6 @@ def describe_size(size: WorkerSize, mirror: Mirror) -> WorkerSizeSummary:
 
 
 def install(context: Context) -> Installed:
-    stack = context.stack
-    sizes = {name: size.place(context.pools) for name, size in stack.worker_sizes.items()}
-    context.outputs["workerSizes"] = {name: describe_size(size, stack.mirror) for name, size in sizes.items()}
+    sizes = placed_sizes(context.stack)
+    context.outputs["workerSizes"] = {name: describe_size(size, context.stack.mirror) for name, size in sizes.items()}
     return {}

@@ -24,13 +24,20 @@ class WorkerSizesAddOn(AddOn):
     # A size affects only its jobs and services, which report their own changes.
     harmless_keys = ("workerSizes.*", *keys_under("workerSizes.*", *WorkerSizeSpec.model_fields))
 
-    def is_used(self, stack: StackSpec) -> bool:
-        return bool(stack.worker_sizes)
-
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
         pools = PoolIndex(stack.gpu_pools.values())
         for name, size in stack.worker_sizes.items():
             yield from _size_problems(f"workerSizes.{name}", size, pools)
+
+
+def placed_sizes(stack: StackSpec) -> dict[str, WorkerSize]:
+    """Each size with its pool. One with no single pool is left out: that is an error of its own."""
+    pools, placed = PoolIndex(stack.gpu_pools.values()), {}
+    for name, size in stack.worker_sizes.items():
+        candidates = pools.candidates(size.pool, size.resource)
+        if len(candidates) == 1:
+            placed[name] = size.place(candidates)
+    return placed
 
 
 def _size_problems(key: str, spec: WorkerSizeSpec, pools: PoolIndex) -> Iterator[Problem]:

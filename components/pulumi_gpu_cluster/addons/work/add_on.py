@@ -1,0 +1,18 @@
+"""What the definitions of jobs and services share."""
+
+from collections.abc import Iterator
+
+from ...spec.stack import StackSpec
+from ..definition import AddOn, Stage
+
+
+class WorkAddOn(AddOn):
+    """Starts each entry of its key once the entry's own pool is ready and tested."""
+
+    stage = Stage.AFTER_GATE
+    follows = ("teams", "volumes", "pools.*.acceptance")
+    refers_to = ("pools", "workerSizes", "teams", "volumes")
+
+    def secrets(self, stack: StackSpec) -> Iterator[tuple[str, str]]:
+        for name, work in self.settings(stack).items():
+            yield from work.secret_references(f"{self.key}.{name}")
