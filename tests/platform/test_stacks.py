@@ -131,10 +131,11 @@ def test_azure_is_selected_as_virtual_functions():
     assert "feature.node.kubernetes.io/amd-gpu" not in selectors["aks-dev"]
 
 
-def test_importing_the_components_loads_none_of_the_large_kubernetes_modules():
+def test_importing_the_components_loads_none_of_the_large_modules():
     script = "import sys, pulumi_gpu_cluster.api; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "pulumi_kubernetes" in loaded
+    assert not {"kubernetes", "cryptography"} & set(loaded)  # only providers need them
     assert [name for name in loaded if name.startswith("pulumi_kubernetes.") and name.endswith("._inputs")] == [
         "pulumi_kubernetes._inputs"
     ]

@@ -11,15 +11,13 @@ from typing import Any
 
 import pulumi
 import pulumi_kubernetes as k8s
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from pulumi import dynamic
 
 from ...catalog.kueue import QUEUED_LABEL, WEBHOOK_LABEL, WEBHOOK_NAMESPACE
 from ...catalog.work import PYTHON_IMAGE
 from ...component import Component
 from ...providers.base import Properties, Provider
+from ..pods import RESTRICTED_CONTAINER, RESTRICTED_POD
 from ..registry_secret import ImagePullArgs, pull_secrets_for
 
 _SERVICE, _PORT = "default-requests", 8443
@@ -29,6 +27,10 @@ class CertificateProvider(Provider):
     """Issues a self-signed certificate that outlasts the cluster, since nothing would renew it."""
 
     def create(self, props: Properties) -> dynamic.CreateResult:
+        from cryptography import x509  # slow to import, and only this provider needs it
+        from cryptography.hazmat.primitives import hashes, serialization
+        from cryptography.hazmat.primitives.asymmetric import ec
+
         key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
         name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, props["host"])])
         valid = (now - timedelta(days=1), now + timedelta(days=50 * 365))
@@ -64,7 +66,7 @@ def create_webhook(parent: Component, name: str, images: ImagePullArgs, tolerati
         "terminationGracePeriodSeconds": 1,
         "tolerations": tolerations or None,
         "imagePullSecrets": pull_secrets_for(image, f"{name}-login", WEBHOOK_NAMESPACE, images.logins, inside),
-        "securityContext": {"runAsNonRoot": True, "runAsUser": 65534, "seccompProfile": {"type": "RuntimeDefault"}},
+        "securityContext": RESTRICTED_POD,
         "containers": [_container(image)],
         "volumes": [{"name": "tls", "secret": {"secretName": secret.metadata.name}}],
     }
@@ -111,6 +113,6 @@ def _container(image: str) -> dict[str, Any]:
         "env": [{"name": name, "value": value} for name, value in env.items()],
         "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}},
         "readinessProbe": {"tcpSocket": {"port": _PORT}},
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "securityContext": RESTRICTED_CONTAINER,
         "volumeMounts": [{"name": "tls", "mountPath": "/tls"}],
     }

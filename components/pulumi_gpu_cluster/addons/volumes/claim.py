@@ -3,8 +3,6 @@
 import time
 from collections.abc import Callable
 
-from kubernetes.utils import parse_quantity
-
 from ...catalog.work import VOLUME_LABEL
 from ...diagnosis.snapshot import Snapshot
 from ...diagnosis.work import volume_row
@@ -157,6 +155,8 @@ def remove(kube: Kube, claim: Claim) -> str:
 
 
 def _gib(resources: Object) -> float:
+    from kubernetes.utils import parse_quantity  # slow to import, and only a provider gets here
+
     return float(parse_quantity(resources["storage"])) / 2**30
 
 
