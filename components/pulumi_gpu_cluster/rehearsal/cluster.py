@@ -24,10 +24,11 @@ from ..spec.stack import StackSpec
 from ..stackfile.addons import CHARTS
 from . import charts, stand_ins, toolchain
 from .control_plane import ControlPlane
-from .kueue import DEPLOYMENT, Kueue, await_pods
+from .kueue import DEPLOYMENT, Kueue, await_pods, silence_other_webhooks
 from .loopback import LoopbackServer
 from .meter import MeterPods
 from .pod_network import PodNetwork
+from .pod_runner import PodRunner
 from .scratch import Scratch
 from .sharing_webhook import SharingWebhook
 from .simulation import amd_kmm, amd_node, amd_operator, csi, discovery, intel, kubelet, namespaces, network, nvidia
@@ -83,12 +84,14 @@ class SimulatedCluster:
             self._client = stack.enter_context(plane.client())
             self._logs = LoopbackServer(partial(kubelet.serve_log, self._world), plane.server_context())
             stack.callback(self._logs.close)
+            self._network = PodNetwork(self._scratch.directory)
+            stack.callback(self._network.close)
+            self._network.routes[f"127.0.0.1:{self._logs.port}"] = self._logs.port
             self._world.api = CachedApi(self._client)
             self._reconcilers = [module.reconcile for module in RECONCILERS]
             self._real_programs = stack.enter_context(ExitStack())
-            meter = MeterPods(self._world, plane, self._scratch)
-            self._real_programs.callback(meter.close)
-            self._world.real_programs = [meter.outcome]
+            self._world.real_programs = []
+            self._add_runner(MeterPods)
             if self._runs_kueue:
                 self._attach_kueue()
             simulation = threading.Thread(target=_simulate, args=[self._world, self._reconcilers], daemon=True)
@@ -124,15 +127,15 @@ class SimulatedCluster:
                     self._attach_kueue()
                     self._plane.turn_webhooks_on()
 
+    def _add_runner(self, kind: type[PodRunner]) -> None:
+        runner = kind(self._world, self._plane, self._scratch, self._network)
+        self._real_programs.callback(runner.close)
+        self._world.real_programs.append(runner.outcome)
+
     def _attach_kueue(self) -> None:
-        network = PodNetwork(self._scratch.directory)
-        self._real_programs.callback(network.close)
-        network.routes[f"127.0.0.1:{self._logs.port}"] = self._logs.port
-        kueue = Kueue(self._world, self._plane, self._scratch, network)
-        self._real_programs.callback(kueue.close)
-        webhook = SharingWebhook(self._world, self._scratch, network)
-        self._world.real_programs += [kueue.outcome, webhook.outcome]
-        self._reconcilers.append(kueue.reconcile)
+        self._add_runner(Kueue)
+        self._add_runner(SharingWebhook)
+        self._reconcilers.append(silence_other_webhooks)
         self._wake()
 
     def install_kueue(self, values: dict[str, Any] | None = None) -> None:

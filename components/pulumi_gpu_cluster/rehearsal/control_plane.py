@@ -2,7 +2,6 @@
 
 import base64
 import json
-import socket
 import ssl
 import subprocess
 import time
@@ -14,7 +13,7 @@ import yaml
 
 from ..errors import Problem, Refusal
 from ..kube.kubeconfig import single_kubeconfig
-from .pod_network import SOCKET
+from .pod_network import SOCKET, free_ports
 from .scratch import Scratch
 from .toolchain import control_plane_bin
 
@@ -35,7 +34,7 @@ class ControlPlane:
         self.kubeconfig_file = self.directory / "kubeconfig"
         self._issue_certificates()
         self._start_etcd()
-        while not self._start_api_server(_free_port()):
+        while not self._start_api_server(free_ports(1)[0]):
             pass
         client = [f"--kubeconfig={self.kubeconfig_file}", "--kube-api-qps=1000", "--kube-api-burst=1000"]
         shared = [*client, "--secure-port=0", "--leader-elect=false"]
@@ -50,13 +49,12 @@ class ControlPlane:
         self._await("/api/v1/namespaces/default/serviceaccounts/default")
 
     def turn_webhooks_on(self) -> None:
-        """Restart the API server, unless it calls webhooks already. It reaches them through a PodNetwork."""
-        if not self._webhooks:
-            self._webhooks = True
-            self._servers["kube-apiserver"].kill()
-            self._servers["kube-apiserver"].wait()
-            if not self._start_api_server(int(self.url.rpartition(":")[2])):
-                raise _not_started("API server lost its port to another program")
+        """Restart the API server to call webhooks, which it reaches through a PodNetwork."""
+        self._webhooks = True
+        self._servers["kube-apiserver"].kill()
+        self._servers["kube-apiserver"].wait()
+        if not self._start_api_server(self.port):
+            raise _not_started("API server lost its port to another program")
 
     def client(self) -> httpx.Client:
         context = ssl.create_default_context(cafile=self.directory / "ca.crt")
@@ -98,6 +96,7 @@ class ControlPlane:
 
     def _start_api_server(self, port: int) -> bool:
         """Returns False if another program took the port first."""
+        self.port = port
         self.url = f"https://127.0.0.1:{port}"
         self._write_kubeconfig()
         self._start(
@@ -167,11 +166,6 @@ class ControlPlane:
                         return
                 time.sleep(0.1)
         raise _not_started(f"control plane was not ready in {START_SECONDS} s")
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 def _not_started(cause: str) -> Refusal:

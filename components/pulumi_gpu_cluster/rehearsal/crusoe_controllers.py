@@ -7,10 +7,10 @@ import hashlib
 import logging
 from typing import Any
 
-from ..kube import Kube, KubeError, Object
+from ..kube import Kube, KubeError, Object, name_of
 from .crusoe_cloud import DEPLOYMENTS, VPC, CrusoeAccount, new_resource
+from .simulation.world import limits_of
 
-VOLUMES = "/api/v1/persistentvolumes"
 FINALIZER = "crusoe.ai/crusoe-load-balancer-controller.finalizer"
 BALANCER_ID = "crusoe.ai/load-balancer-id"
 
@@ -67,7 +67,7 @@ def _attach_disks(cloud: CrusoeAccount, kube: Kube) -> None:
         for volume in pod["spec"].get("volumes", ()):
             if "persistentVolumeClaim" in volume:
                 mounts.append((node, namespace, volume["persistentVolumeClaim"]["claimName"]))
-    for volume in kube.list(VOLUMES):
+    for volume in kube.list("/api/v1/persistentvolumes"):
         claim = volume["spec"].get("claimRef", {})
         with cloud.lock:
             disk = cloud.disks.get(volume["spec"].get("csi", {}).get("volumeHandle"))
@@ -108,13 +108,9 @@ def _gpu_resource(pool: dict[str, Any]) -> str:
     return "amd.com/gpu" if pool["type"].startswith("mi") else "nvidia.com/gpu"
 
 
-def _limits(pod: Object) -> dict[str, str]:
-    return dict(pod["spec"]["containers"][0].get("resources", {}).get("limits", {}))
-
-
 def _fits(pod: Object, pool: dict[str, Any], gpus: int) -> bool:
     """The template of a new node has the pool's labels and whole GPUs, and no other device."""
-    devices = {name: int(amount) for name, amount in _limits(pod).items() if "/" in name}
+    devices = {name: int(amount) for name, amount in limits_of(pod).items() if "/" in name}
     selected = pod["spec"].get("nodeSelector", {}).items() <= pool["node_labels"].items()
     return selected and [*devices] == [_gpu_resource(pool)] and devices[_gpu_resource(pool)] <= gpus
 
@@ -122,7 +118,7 @@ def _fits(pod: Object, pool: dict[str, Any], gpus: int) -> bool:
 def _has_upcoming_node(kube: Kube, pool: dict[str, Any]) -> bool:
     """Whether a node of the pool has no GPU pod yet, which the autoscaler counts as capacity on its way."""
     for node in kube.list("/api/v1/nodes", labelSelector=f"crusoe.ai/nodepool.id={pool['id']}"):
-        pods = kube.list("/api/v1/pods", fieldSelector=f"spec.nodeName={node['metadata']['name']}")
-        if not any(_gpu_resource(pool) in _limits(pod) for pod in pods):
+        pods = kube.list("/api/v1/pods", fieldSelector=f"spec.nodeName={name_of(node)}")
+        if not any(_gpu_resource(pool) in limits_of(pod) for pod in pods):
             return True
     return False

@@ -5,6 +5,7 @@ import os
 import selectors
 import socket
 import threading
+from collections import defaultdict
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from socketserver import StreamRequestHandler, ThreadingUnixStreamServer
@@ -22,8 +23,9 @@ class PodNetwork:
         routes: dict[str, int] = {}
         self.routes = routes
         """The port on 127.0.0.1 that answers for each address:port."""
-        self.addresses = itertools.cycle(f"192.0.2.{host}" for host in range(1, 255))
-        """For pods. They are reserved for examples, and never dialled."""
+        unused = itertools.cycle(f"192.0.2.{host}" for host in range(1, 255))
+        self.addresses: dict[str, str] = defaultdict(lambda: next(unused))
+        """Each pod's, by name. They are reserved for examples, and never dialled."""
 
         class Handler(StreamRequestHandler):
             def handle(self) -> None:
@@ -52,7 +54,7 @@ class PodNetwork:
 
 
 def free_ports(count: int) -> list[int]:
-    """If another program takes one first, the pod's program exits, and gets others when it restarts."""
+    """Another program may take one first. Whatever was to listen on it then exits, and is started with others."""
     with ExitStack() as held:
         return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 

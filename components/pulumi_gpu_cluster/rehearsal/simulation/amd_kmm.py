@@ -4,7 +4,7 @@ import re
 
 from ...kube import Object
 from .machine import MODULE_VERSION
-from .world import Driver, Host, Module, PodOutcome, World, matches, tolerates
+from .world import Host, Module, PodOutcome, World, matches, tolerates
 
 KMM = "kmm.node.kubernetes.io"
 CONTROLLER = {"app.kubernetes.io/component": "kmm", "control-plane": "controller"}
@@ -16,12 +16,12 @@ def uses_kmm(spec: Object) -> bool:
     return driver is not None and driver.get("enable", True) and driver.get("driverType") != "pf-passthrough"
 
 
-def ready_label(namespace: str, name: str) -> str:
-    return f"{KMM}/{namespace}.{name}.ready"
+def ready_label(config: tuple[str, str]) -> str:
+    return f"{KMM}/{'.'.join(config)}.ready"
 
 
-def version_label(namespace: str, name: str) -> str:
-    return f"{KMM}/version-module.{namespace}.{name}"
+def version_label(config: tuple[str, str]) -> str:
+    return f"{KMM}/version-module.{'.'.join(config)}"
 
 
 def reconcile(world: World) -> None:
@@ -32,23 +32,23 @@ def reconcile(world: World) -> None:
             _load(world, module)
     for host in world.hosts:
         if host.driver:
-            host.desired_labels[ready_label(host.driver.namespace, host.driver.config)] = ""
+            host.desired_labels[ready_label(host.driver.config)] = ""
 
 
 def _unload(world: World, host: Host) -> None:
     driver = host.driver
     if not driver:
         return
-    module = world.modules.get((driver.namespace, driver.config))
+    module = world.modules.get(driver.config)
     if module and matches(host.node, module.selector):
-        wanted = host.node_labels.get(version_label(module.namespace, module.name))
+        wanted = host.node_labels.get(version_label(module.config))
         if wanted == driver.version or host.gpu_pods:  # A module that is in use cannot be unloaded.
             return
     host.driver = host.loaded_module = None
 
 
 def _load(world: World, module: Module) -> None:
-    labels = module.selector | {version_label(module.namespace, module.name): module.version}
+    labels = module.selector | {version_label(module.config): module.version}
     pending = []
     for host in world.hosts:
         selected = matches(host.node, labels) and host.machine.kernel in module.images
@@ -63,7 +63,7 @@ def _load(world: World, module: Module) -> None:
         image = module.images[host.machine.kernel]
         if world.build_seconds and not world.has_passed(("build", image), world.build_seconds):
             continue
-        host.driver = Driver(module.namespace, module.name, module.version, image)
+        host.driver = module
         if host.loaded_module is None:  # otherwise modprobe succeeds, and leaves the one that is loaded
             host.loaded_module = MODULE_VERSION
 
@@ -78,20 +78,21 @@ def _build_failure(world: World, module: Module, host: Host) -> str | None:
 
 
 def _sync_failed_build_pod(world: World, module: Module, hosts: list[Host], log: str | None) -> None:
-    name = f"{module.name}-build-amdgpu"
-    pod = world.api.find("pods", name, module.namespace)
+    namespace, module_name = module.config
+    name = f"{module_name}-build-amdgpu"
+    pod = world.api.find("pods", name, namespace)
     if log is None:
         if pod:
             world.api.delete("pods", pod)
     elif not pod:
         world.scripts[name] = PodOutcome(exit_code=1, log=log)
         machine = hosts[0].machine
-        labels = {f"{KMM}/pod-type": "build", f"{KMM}/module.name": module.name, f"{KMM}/target-kernel": machine.kernel}
+        labels = {f"{KMM}/pod-type": "build", f"{KMM}/module.name": module_name, f"{KMM}/target-kernel": machine.kernel}
         spec = {
             "nodeName": machine.name,
             "restartPolicy": "Never",
             "tolerations": [{"operator": "Exists"}],
             "containers": [{"name": "kaniko", "image": "simulated"}],
         }
-        metadata = {"namespace": module.namespace, "name": name, "labels": labels}
+        metadata = {"namespace": namespace, "name": name, "labels": labels}
         world.api.create("pods", {"metadata": metadata, "spec": spec})

@@ -3,6 +3,7 @@
 from ...kube import Object, name_of
 from .amd_kmm import ready_label, uses_kmm
 from .amd_validator import has_plugin
+from .api import key_of, namespace_of
 from .world import World, daemon_set
 
 PARTITIONING_TOLERATION = {"key": "amd-dcm", "value": "up", "effect": "NoExecute"}
@@ -15,21 +16,16 @@ def deploy(world: World, config: Object) -> bool:
     service_accepted = _sync_service(world, config)
     if not service_accepted:
         for role in AFTER_THE_SERVICE:
-            if not world.api.find("daemonsets", f"{name_of(config)}-{role}", config["metadata"]["namespace"]):
+            if not world.api.find("daemonsets", f"{name_of(config)}-{role}", namespace_of(config)):
                 wanted.pop(role, None)
     world.sync_daemon_sets(config, wanted.values())
     return service_accepted
 
 
-def remove(world: World, config: Object) -> None:
-    world.sync_daemon_sets(config, [])
-    _sync_service(world, config | {"spec": {}})
-
-
 def _sync_service(world: World, config: Object) -> bool:
     """Returns False if the Service is rejected. Only one with a fixed node port can be, so no other is created."""
     exporter = config["spec"].get("metricsExporter", {})
-    namespace, name = config["metadata"]["namespace"], f"{config['metadata']['name']}-metrics-exporter"
+    namespace, name = namespace_of(config), f"{name_of(config)}-metrics-exporter"
     live = world.api.find("services", name, namespace)
     if not (exporter.get("enable") and exporter.get("serviceType") == "NodePort" and exporter.get("nodePort")):
         if live:
@@ -44,14 +40,15 @@ def _sync_service(world: World, config: Object) -> bool:
 
 def _daemon_sets(config: Object) -> dict[str, Object]:
     """The DaemonSets that a DeviceConfig asks for, by role."""
-    namespace, name, spec = config["metadata"]["namespace"], config["metadata"]["name"], config["spec"]
+    namespace, name = key_of(config)
+    spec = config["spec"]
     plugin, dra_driver, exporter, runner, manager = (
         spec.get(key, {}) for key in ("devicePlugin", "draDriver", "metricsExporter", "testRunner", "configManager")
     )
     selected = spec.get("selector") or {}
     loaded = dict(selected)
     if uses_kmm(spec):
-        loaded[ready_label(namespace, name)] = ""
+        loaded[ready_label(key_of(config))] = ""
     operands = {}
 
     def add(role: str, selector: Object, tolerations: list[Object] | None, container: Object | None = None) -> None:

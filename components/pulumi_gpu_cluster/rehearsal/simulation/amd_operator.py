@@ -6,10 +6,11 @@ that returns without reporting an error.
 
 import re
 
-from ...kube import Object
+from ...kube import Object, label_selector
 from . import amd_operands, amd_upgrade, amd_validator
 from .amd_kmm import uses_kmm, version_label
-from .world import Host, Module, World, matches, now
+from .api import key_of, now
+from .world import Host, Module, World, matches
 
 OPERATOR = {"app.kubernetes.io/component": "amd-gpu", "control-plane": "controller-manager"}
 FINALIZER = "amd.node.kubernetes.io/deviceconfig-finalizer"
@@ -23,8 +24,8 @@ READY = ("Ready", "True", "OperatorReady", "")
 
 def reconcile(world: World) -> None:
     by_age = sorted(world.api.all("deviceconfigs"), key=lambda config: config["metadata"]["creationTimestamp"])
-    configs = {_key(config): config for config in by_age}
-    world.modules = {key: module for key, module in world.modules.items() if "/".join(key) in configs}
+    configs = {key_of(config): config for config in by_age}
+    world.modules = {key: module for key, module in world.modules.items() if key in configs}
     operator = world.running_pod(OPERATOR)
     if not operator:
         return
@@ -33,7 +34,7 @@ def reconcile(world: World) -> None:
         world.claims = {}
         for config in by_age:
             if READY in _conditions(config):
-                world.claims |= dict.fromkeys(config["status"].get("nodeModuleStatus", ()), _key(config))
+                world.claims |= dict.fromkeys(config["status"].get("nodeModuleStatus", ()), key_of(config))
     # A claim is dropped only with its DeviceConfig, and not when that stops selecting the node.
     world.claims = {node: key for node, key in world.claims.items() if key in configs}
     release = operator["spec"]["containers"][0]["image"].rpartition(":")[2]
@@ -47,7 +48,7 @@ def reconcile(world: World) -> None:
             error = ("Error", "True", "ValidationError", f"Validation failed: {problem}")
             _update_status(world, config, {}, error, ("Ready", "False", "OperatorReady", ""))
         elif not hosts and release >= "v1.5.1":
-            wanted = ",".join(f"{key}={value}" for key, value in sorted(config["spec"].get("selector", {}).items()))
+            wanted = label_selector(config["spec"].get("selector", {}))
             why = ("NoMatchingNodes", f"no nodes found matching selector {wanted}")
             _update_status(world, config, {}, ("Error", "True", *why), ("Ready", "False", *why))
         else:
@@ -55,10 +56,11 @@ def reconcile(world: World) -> None:
 
 
 def _validation_error(world: World, config: Object, hosts: list[Host]) -> str | None:
-    key = _key(config)
+    key = key_of(config)
     for node in sorted(host.machine.name for host in hosts):
         if world.claims.get(node, key) != key:
-            return f"node {node} already assigned to DeviceConfig {world.claims[node]}, cannot re-assign to {key}"
+            holder = "/".join(world.claims[node])
+            return f"node {node} already assigned to DeviceConfig {holder}, cannot re-assign to {'/'.join(key)}"
     if config.get("status", {}).get("observedGeneration") == config["metadata"]["generation"]:
         return None
     failures = amd_validator.failures(world, config)
@@ -84,7 +86,7 @@ def _deploy(world: World, config: Object, hosts: list[Host], release: str) -> No
     status["devicePlugin"] = _rollout(*counts)
     status["nodeModuleStatus"] = {host.machine.name: _module_status(config, host) for host in hosts}
     _update_status(world, config, status, READY)
-    world.claims |= {host.machine.name: _key(config) for host in hosts}
+    world.claims |= {host.machine.name: key_of(config) for host in hosts}
 
 
 def _dockerfile(host: Host, release: str) -> str | None:
@@ -101,7 +103,7 @@ def _dockerfile(host: Host, release: str) -> str | None:
 
 
 def _request_driver(world: World, config: Object, hosts: list[Host], release: str) -> None:
-    namespace, name, spec = config["metadata"]["namespace"], config["metadata"]["name"], config["spec"]
+    key, spec = key_of(config), config["spec"]
     version = spec["driver"].get("version") or "6.3.3"
     amd_upgrade.reconcile(world, config, hosts, version)
     repository = spec["driver"].get("image") or "image-registry:5000/amdgpu_kmod"
@@ -110,8 +112,8 @@ def _request_driver(world: World, config: Object, hosts: list[Host], release: st
         kernel = host.machine.kernel
         images[kernel] = f"{repository}:{_dockerfile(host, release)}-{kernel}-{version}"
     tolerations = [*spec["driver"].get("tolerations", ()), *DRIVER_TOLERATIONS]
-    world.modules[namespace, name] = Module(namespace, name, spec.get("selector") or {}, version, images, tolerations)
-    label = version_label(namespace, name)
+    world.modules[key] = Module(key, spec.get("selector") or {}, version, images, tolerations)
+    label = version_label(key)
     for host in hosts:
         if label not in host.node_labels:  # only an upgrade moves it
             world.label(host, {label: version})
@@ -119,23 +121,24 @@ def _request_driver(world: World, config: Object, hosts: list[Host], release: st
 
 def _module_status(config: Object, host: Host) -> Object:
     driver = host.driver
-    if not (driver and driver.config == config["metadata"]["name"]):
+    if not (driver and driver.config == key_of(config)):
         return {"containerImage": "", "kernelVersion": "", "status": host.upgrade_state}
-    return {"containerImage": driver.image, "kernelVersion": host.machine.kernel, "status": host.upgrade_state}
+    kernel = host.machine.kernel
+    return {"containerImage": driver.images[kernel], "kernelVersion": kernel, "status": host.upgrade_state}
 
 
 def _finalize(world: World, config: Object, hosts: list[Host]) -> None:
     """Cleans only the nodes that the DeviceConfig still selects."""
-    metadata = config["metadata"]
-    amd_operands.remove(world, config)
-    world.modules.pop((metadata["namespace"], metadata["name"]), None)
+    key = key_of(config)
+    amd_operands.deploy(world, config | {"spec": {}})  # An empty spec has no operands.
+    world.modules.pop(key, None)
     for host in hosts:
         amd_upgrade.untaint(world, host)
-        world.label(host, {version_label(metadata["namespace"], metadata["name"]): None})
+        world.label(host, {version_label(key): None})
     for host in world.hosts:
-        if world.claims.get(host.machine.name) == _key(config):
+        if world.claims.get(host.machine.name) == key:
             host.upgrade_state = ""
-    others = [each for each in metadata.get("finalizers", ()) if each != FINALIZER]
+    others = [each for each in config["metadata"].get("finalizers", ()) if each != FINALIZER]
     world.api.patch("deviceconfigs", config, {"metadata": {"finalizers": others}})
 
 
@@ -160,7 +163,3 @@ def _update_status(world: World, config: Object, status: Object, *conditions: Co
 def _conditions(config: Object) -> list[Condition]:
     found = config.get("status", {}).get("conditions", ())
     return [(each["type"], each["status"], each["reason"], each["message"]) for each in found]
-
-
-def _key(config: Object) -> str:
-    return f"{config['metadata']['namespace']}/{config['metadata']['name']}"

@@ -4,8 +4,9 @@ import json
 import time
 
 from ...kube import Object
+from .api import namespace_of
 from .machine import Machine
-from .world import Host, World, now, owner_of
+from .world import Host, World, owner_of
 
 PROFILE = "dcm.amd.com/gpu-config-profile"
 STATE = f"{PROFILE}-state"
@@ -34,7 +35,8 @@ def reconcile(world: World, host: Host, config: Object, manager: Object) -> None
     try:
         partition = _read_profile(world, config, profile, host.machine)
     except _InvalidProfile as reason:
-        _emit_event(world, host, manager, str(reason))
+        source = {"host": host.machine.name, "component": "amd-device-config-manager"}
+        world.api.warn("Pod", manager, str(reason), source=source, metadata={"generateName": str(reason)})
         world.label(host, {STATE: "failure"})
         return
     if partition != (host.partition or "spx-nps1") and _is_busy(world, host):
@@ -54,11 +56,11 @@ def _is_busy(world: World, host: Host) -> bool:
 def _read_profile(world: World, config: Object, name: str, machine: Machine) -> str:
     """The partition that a profile gives every GPU."""
     map_name = config["spec"]["configManager"].get("config", {}).get("name")
-    listed = world.api.find("configmaps", map_name, config["metadata"]["namespace"])
-    if not listed:
+    config_map = world.api.read("configmaps", map_name, namespace_of(config))
+    if not config_map:
         raise _InvalidProfile("ConfigMapNotPresent")
     try:
-        text = (world.api.read("configmaps", listed) or {})["data"]["config.json"]
+        text = config_map["data"]["config.json"]
         (profile,) = json.loads(text)["gpu-config-profiles"][name]["profiles"]
         partition = f"{profile['computePartition']}-{profile['memoryPartition']}".lower()
     except (KeyError, ValueError):
@@ -66,16 +68,3 @@ def _read_profile(world: World, config: Object, name: str, machine: Machine) -> 
     if partition not in machine.partitions or profile.get("numGPUsAssigned") != machine.gpus:
         raise _InvalidProfile("InvalidProfileInfo")
     return partition
-
-
-def _emit_event(world: World, host: Host, manager: Object, reason: str) -> None:
-    namespace, name = manager["metadata"]["namespace"], manager["metadata"]["name"]
-    event = {
-        "metadata": {"namespace": namespace, "generateName": reason},
-        "type": "Warning",
-        "reason": reason,
-        "lastTimestamp": now(),
-        "involvedObject": {"kind": "Pod", "namespace": namespace, "name": name},
-        "source": {"host": host.machine.name, "component": "amd-device-config-manager"},
-    }
-    world.api.send("POST", f"/api/v1/namespaces/{namespace}/events", json=event)

@@ -6,7 +6,8 @@ import time
 
 from ...kube import Object
 from .amd_kmm import version_label
-from .world import Host, World, resource_names, tolerates
+from .api import key_of
+from .world import Host, World, limits_of, tolerates
 
 UPGRADE_TAINT = {"key": "amd-gpu-driver-upgrade", "value": "true", "effect": "NoSchedule"}
 RETRY_LABEL = "operator.amd.com/gpu-driver-upgrade-state"
@@ -19,7 +20,7 @@ def reconcile(world: World, config: Object, hosts: list[Host], version: str) -> 
     policy = config["spec"]["driver"].get("upgradePolicy")
     if policy is None or not policy.get("enable", True):
         return
-    label = version_label(config["metadata"]["namespace"], config["metadata"]["name"])
+    label = version_label(key_of(config))
     waiting = []
     for host in hosts:
         if host.upgrade_to != version and host.upgrade_state != "Install-In-Progress":
@@ -68,7 +69,7 @@ def _advance(world: World, host: Host, policy: Object, label: str) -> bool:
 
 def _drain_and_reboot(world: World, host: Host, policy: Object, label: str) -> None:
     world.api.requeue = True
-    gpu_pods = [pod for pod in host.pods if any(map(DRAINED_RESOURCES.fullmatch, resource_names(pod)))]
+    gpu_pods = [pod for pod in host.pods if any(map(DRAINED_RESOURCES.fullmatch, limits_of(pod)))]
     if host.node_labels.get(label) == host.upgrade_to:
         host.upgrade_state = "Upgrade-In-Progress"
     elif UPGRADE_TAINT not in host.taints:

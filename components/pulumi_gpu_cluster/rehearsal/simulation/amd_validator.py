@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ...kube import Object
 from .amd_kmm import uses_kmm
+from .api import namespace_of
 from .world import World
 
 SERVICE_MONITORS = "servicemonitors.monitoring.coreos.com"
@@ -19,7 +20,7 @@ def has_plugin(spec: Object) -> bool:
 
 def failures(world: World, config: Object) -> list[str]:
     """The first validation error in each section of a DeviceConfig."""
-    validator = _Validator(world, config["metadata"]["namespace"], config["spec"])
+    validator = _Validator(world, namespace_of(config), config["spec"])
     sections = {
         "driver": validator.driver(),
         "metricsExporter": validator.exporter(),

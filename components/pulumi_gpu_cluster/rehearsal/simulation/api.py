@@ -3,11 +3,12 @@
 import json
 import logging
 import threading
+from datetime import UTC, datetime
 from typing import Any
 
 import httpx
 
-from ...kube import Object
+from ...kube import Object, name_of
 
 PATHS = {
     "namespaces": "/api/v1",
@@ -58,11 +59,18 @@ class CachedApi:
     def find(self, kind: str, name: str, namespace: str = "") -> Object | None:
         return self._objects[kind].get((namespace, name))
 
-    def read(self, kind: str, item: Object) -> Object | None:
-        return self.send("GET", _url(kind, item))
+    def read(self, kind: str, name: str, namespace: str) -> Object | None:
+        """The whole object, from the API server. The cache may lag, and has only the metadata of some kinds."""
+        return self.send("GET", f"{_collection(kind, namespace)}/{name}")
 
     def create(self, kind: str, item: Object) -> None:
-        self.send("POST", _url(kind, item).rpartition("/")[0], json=item)
+        self.send("POST", _collection(kind, namespace_of(item)), json=item)
+
+    def warn(self, kind: str, item: Object, reason: str, **fields: Any) -> None:
+        """Create a Warning event about an object of this kind, such as Pod."""
+        about = {"kind": kind, "namespace": namespace_of(item), "name": name_of(item)}
+        event = {"involvedObject": about, "type": "Warning", "reason": reason, "lastTimestamp": now()}
+        self.send("POST", f"/api/v1/namespaces/{namespace_of(item)}/events", json=event | fields)
 
     def patch(self, kind: str, item: Object, change: Object, subresource: str = "") -> None:
         """A merge patch, refused if the object has been replaced by another of its name."""
@@ -71,7 +79,7 @@ class CachedApi:
         result = self.send("PATCH", _url(kind, item) + subresource, json=change, headers=headers)
         if result:
             with self._lock:
-                if _key(item) in self._objects[kind]:
+                if key_of(item) in self._objects[kind]:
                     self._store(kind, result)
 
     def apply(self, kind: str, item: Object) -> bool:
@@ -81,7 +89,7 @@ class CachedApi:
 
     def evict(self, pod: Object) -> None:
         """Refused while a PodDisruptionBudget forbids it."""
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod["metadata"]["name"]}}
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(pod)}}
         self.send("POST", f"{_url('pods', pod)}/eviction", json=eviction)
 
     def delete(self, kind: str, item: Object) -> None:
@@ -100,9 +108,9 @@ class CachedApi:
 
     def _store(self, kind: str, item: Object) -> None:
         # The reply to a write can overtake the watch, and a stale event must not undo it.
-        known = self._objects[kind].get(_key(item))
+        known = self._objects[kind].get(key_of(item))
         if not known or int(known["metadata"]["resourceVersion"]) <= int(item["metadata"]["resourceVersion"]):
-            self._objects[kind][_key(item)] = item
+            self._objects[kind][key_of(item)] = item
 
     def _watch_until_stopped(self, kind: str) -> None:
         definition = f"{kind}.{PATHS[kind].split('/')[2]}"
@@ -129,7 +137,7 @@ class CachedApi:
         url = f"{PATHS[kind]}/{kind}"
         listing = self._client.get(url, headers=accept("PartialObjectMetadataList")).raise_for_status().json()
         with self._lock:
-            self._objects[kind] = {_key(item): item for item in listing["items"] or ()}
+            self._objects[kind] = {key_of(item): item for item in listing["items"] or ()}
         self.changed.set()
         params = {"watch": "true", "resourceVersion": listing["metadata"]["resourceVersion"]}
         headers = accept("PartialObjectMetadata")
@@ -139,17 +147,29 @@ class CachedApi:
                     return
                 with self._lock:
                     if event["type"] == "DELETED":
-                        self._objects[kind].pop(_key(event["object"]), None)
+                        self._objects[kind].pop(key_of(event["object"]), None)
                     else:
                         self._store(kind, event["object"])
                 self.changed.set()
 
 
-def _key(item: Object) -> tuple[str, str]:
-    return item["metadata"].get("namespace", ""), item["metadata"]["name"]
+def namespace_of(item: Object) -> str:
+    """Empty for an object that is in none."""
+    return str(item["metadata"].get("namespace", ""))
+
+
+def key_of(item: Object) -> tuple[str, str]:
+    return namespace_of(item), name_of(item)
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _collection(kind: str, namespace: str) -> str:
+    scope = f"/namespaces/{namespace}" if namespace else ""
+    return f"{PATHS[kind]}{scope}/{kind}"
 
 
 def _url(kind: str, item: Object) -> str:
-    namespace, name = _key(item)
-    scope = f"/namespaces/{namespace}" if namespace else ""
-    return f"{PATHS[kind]}{scope}/{kind}/{name}"
+    return f"{_collection(kind, namespace_of(item))}/{name_of(item)}"

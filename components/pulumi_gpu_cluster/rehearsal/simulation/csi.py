@@ -9,7 +9,7 @@ from kubernetes.utils import parse_quantity
 
 from ...kube import Object, name_of
 from .storage_driver import Driver, DriverError
-from .world import World, now
+from .world import World
 
 PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
 
@@ -28,7 +28,10 @@ def reconcile(world: World) -> None:
             else:
                 _provision(world, driver, claim)
         except DriverError as error:
-            _report(world, claim, "VolumeResizeFailed" if volume else "ProvisioningFailed", str(error))
+            reason = "VolumeResizeFailed" if volume else "ProvisioningFailed"
+            metadata = {"name": f"{name_of(claim)}.{reason.lower()}"}  # Kubernetes keeps one event for one failure.
+            world.api.warn("PersistentVolumeClaim", claim, reason, message=str(error), metadata=metadata)
+            world.api.requeue = True
     for volume in world.api.all("persistentvolumes"):
         driver = volume["metadata"].get("annotations", {}).get(PROVISIONED_BY)
         is_released = volume["status"].get("phase") == "Released"
@@ -73,13 +76,3 @@ def _grow(world: World, driver: Driver, claim: Object, volume: Object) -> None:
         capacity = {"capacity": {"storage": f"{gib}Gi"}}
         world.api.patch("persistentvolumes", volume, {"spec": capacity})
         world.api.patch("persistentvolumeclaims", claim, {"status": capacity}, "/status")
-
-
-def _report(world: World, claim: Object, reason: str, message: str) -> None:
-    """The sidecar tries again, and Kubernetes keeps one event for the same failure."""
-    namespace, name = claim["metadata"]["namespace"], name_of(claim)
-    about = {"kind": "PersistentVolumeClaim", "namespace": namespace, "name": name}
-    event = {"involvedObject": about, "type": "Warning", "reason": reason, "message": message, "lastTimestamp": now()}
-    metadata = {"name": f"{name}.{reason.lower()}"}
-    world.api.send("POST", f"/api/v1/namespaces/{namespace}/events", json=event | {"metadata": metadata})
-    world.api.requeue = True

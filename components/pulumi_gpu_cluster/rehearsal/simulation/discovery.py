@@ -2,7 +2,7 @@
 
 import re
 
-from ...kube import Object
+from ...kube import Object, name_of
 from .world import Host, World, is_running, matches
 
 PREFIX = "feature.node.kubernetes.io/"
@@ -18,7 +18,7 @@ def reconcile(world: World) -> None:
     installed = any(matches(item["spec"]["template"], WORKER) for item in world.api.all("daemonsets"))
     master = world.running_pod(MASTER)
     # In the order of their names, and the last to set a label wins.
-    by_name = sorted(world.api.all("nodefeaturerules"), key=lambda item: item["metadata"]["name"])
+    by_name = sorted(world.api.all("nodefeaturerules"), key=name_of)
     rules = [rule for item in by_name for rule in item["spec"]["rules"]]
     for host in world.hosts:
         worker = any(is_running(pod) and matches(pod, WORKER) for pod in host.pods)

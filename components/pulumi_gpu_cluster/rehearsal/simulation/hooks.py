@@ -6,6 +6,8 @@ import json
 
 import yaml
 
+from ...kube import name_of
+from .api import namespace_of
 from .world import PodOutcome, World, matches
 
 SUCCEEDED, RUNNING = PodOutcome(exit_code=0), PodOutcome()
@@ -34,7 +36,7 @@ def _upgrade_definitions(world: World) -> PodOutcome:
     """The real Job takes the CRDs from its image. Helm's record of the pending release has the same files."""
     states = [{"owner": "helm", "status": status} for status in ("pending-upgrade", "pending-rollback")]
     pending = [secret for secret in world.api.all("secrets") if any(matches(secret, state) for state in states)]
-    for secret in filter(None, (world.api.read("secrets", secret) for secret in pending)):
+    for secret in filter(None, (world.api.read("secrets", name_of(each), namespace_of(each)) for each in pending)):
         release = json.loads(gzip.decompress(base64.b64decode(base64.b64decode(secret["data"]["release"]))))
         for file in release["chart"]["files"] or ():
             if file["name"].startswith("crds/"):

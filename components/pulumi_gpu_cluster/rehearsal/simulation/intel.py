@@ -1,5 +1,7 @@
 """Intel's device plugin operator. It installs no driver."""
 
+from ...kube import name_of
+from .api import namespace_of
 from .world import World, daemon_set, is_running
 
 OPERATOR = "inteldeviceplugins-controller-manager"
@@ -7,12 +9,12 @@ OPERATOR = "inteldeviceplugins-controller-manager"
 
 def reconcile(world: World) -> None:
     for plugin in world.api.all("gpudeviceplugins"):
-        spec, name = plugin["spec"], f"intel-gpu-plugin-{plugin['metadata']['name']}"
-        operators = [pod for pod in world.api.all("pods") if pod["metadata"]["name"].startswith(OPERATOR)]
+        spec, name = plugin["spec"], f"intel-gpu-plugin-{name_of(plugin)}"
+        operators = [pod for pod in world.api.all("pods") if name_of(pod).startswith(OPERATOR)]
         operator = next(filter(is_running, operators), None)
         if operator:
             placement = spec.get("nodeSelector"), spec.get("tolerations")
-            operand = daemon_set(operator["metadata"]["namespace"], name, {"app": "intel-gpu-plugin"}, *placement)
+            operand = daemon_set(namespace_of(operator), name, {"app": "intel-gpu-plugin"}, *placement)
             world.sync_daemon_sets(plugin, [operand])
         for host in world.hosts:
             if host.machine.vendor == "intel" and host.machine.host_driver and host.pod_of(name):

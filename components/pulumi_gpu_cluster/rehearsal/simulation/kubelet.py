@@ -4,12 +4,13 @@ import time
 from dataclasses import replace
 from urllib.parse import parse_qs, urlsplit
 
-from ...kube import Object
+from ...kube import Object, name_of
 from ..loopback import HttpRequest
 from ..toolchain import KUBERNETES_VERSION
 from . import blacklist, hooks
+from .api import key_of, namespace_of, now
 from .machine import Machine
-from .world import Host, PodOutcome, World, now, owner_of
+from .world import Host, PodOutcome, World, owner_of
 
 TERMINATED = 143
 
@@ -51,7 +52,6 @@ def reconcile(world: World) -> None:
         finished = pod["status"]["phase"] in ("Succeeded", "Failed")
         if deleted and not finished and _is_stopping(world, pod):
             hosts[name].pods.append(pod)
-            world.api.requeue = True
         elif deleted or name in world.removed_nodes:
             if deleted and not finished and pod["metadata"].get("finalizers"):  # Their owner may wait for a last phase.
                 _report(world, pod, PodOutcome(exit_code=TERMINATED))
@@ -79,13 +79,12 @@ def _is_stopping(world: World, pod: Object) -> bool:
     outcome = _scripted_outcome(world, pod)
     if not outcome or not outcome.stop_seconds:
         return False
-    deadline = world.stopping.setdefault(pod["metadata"]["uid"], time.monotonic() + outcome.stop_seconds)
-    return time.monotonic() < deadline
+    return not world.has_passed(("stop", pod["metadata"]["uid"]), outcome.stop_seconds)
 
 
 def _run(world: World, host: Host, pod: Object) -> None:
     outcome = _not_started(world, host, pod) or _scripted_outcome(world, pod) or _default_outcome(world, host, pod)
-    world.logs[pod["metadata"]["namespace"], pod["metadata"]["name"]] = outcome.log
+    world.logs[key_of(pod)] = outcome.log
     uid = pod["metadata"]["uid"]
     if outcome.run_seconds and not outcome.waiting and not world.has_passed(uid, outcome.run_seconds):
         outcome = replace(outcome, exit_code=None)
@@ -101,16 +100,11 @@ def _not_started(world: World, host: Host, pod: Object) -> PodOutcome | None:
             return PodOutcome(waiting="ContainerCreating")
         for variable in container.get("env", ()):
             reference = variable.get("valueFrom", {}).get("secretKeyRef", {"optional": True})
-            if not (reference.get("optional") or _has_secret(world, pod, reference["name"])):
+            if not (reference.get("optional") or world.api.read("secrets", reference["name"], namespace_of(pod))):
                 return PodOutcome(
                     waiting="CreateContainerConfigError", message=f'secret "{reference["name"]}" not found'
                 )
     return None
-
-
-def _has_secret(world: World, pod: Object, name: str) -> bool:
-    secret = {"metadata": {"namespace": pod["metadata"]["namespace"], "name": name}}
-    return bool(world.api.read("secrets", secret))  # the cache may lag behind the pod
 
 
 def _has_pulled(world: World, host: Host, image: str) -> bool:
@@ -162,7 +156,7 @@ def _scripted_outcome(world: World, pod: Object) -> PodOutcome | None:
         if real := program(pod):
             return real
     for part, script in reversed(list(world.scripts.items())):
-        if part in pod["metadata"]["name"]:
+        if part in name_of(pod):
             outcome = script(pod) if callable(script) else script
             if outcome:
                 return outcome
@@ -175,7 +169,7 @@ def _default_outcome(world: World, host: Host, pod: Object) -> PodOutcome:
     owner = owner_of(pod)
     if owner.get("kind") == "Job":
         return hooks.run(world, owner["name"])
-    if pod["metadata"]["namespace"].startswith("gpu-acceptance-"):
+    if namespace_of(pod).startswith("gpu-acceptance-"):
         return PodOutcome(exit_code=0, message="simulated: no test ran")
     return PodOutcome()
 

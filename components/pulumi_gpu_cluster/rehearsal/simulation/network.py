@@ -1,5 +1,6 @@
 """NVIDIA's Network Operator: the SR-IOV device plugin of a NicClusterPolicy."""
 
+from .api import namespace_of
 from .discovery import PREFIX
 from .machine import INFINIBAND_PORTS
 from .world import World, daemon_set
@@ -12,7 +13,7 @@ def reconcile(world: World) -> None:
     for policy in world.api.all("nicclusterpolicies"):
         operator = world.running_pod({"app.kubernetes.io/name": "network-operator"})
         if operator:
-            spec, namespace = policy["spec"], operator["metadata"]["namespace"]
+            spec, namespace = policy["spec"], namespace_of(operator)
             tolerations = [*spec.get("tolerations", ()), {"key": "nvidia.com/gpu", "operator": "Exists"}]
             plugin = daemon_set(namespace, PLUGIN, {"app": "sriovdp"}, HAS_ADAPTER, tolerations)
             world.sync_daemon_sets(policy, [plugin] if "sriovDevicePlugin" in spec else [])

@@ -1,5 +1,6 @@
 """NVIDIA's GPU Operator: the driver, the MIG manager and the device plugin of a ClusterPolicy."""
 
+from .api import namespace_of
 from .discovery import PREFIX
 from .world import Host, World, daemon_set
 
@@ -14,7 +15,7 @@ def reconcile(world: World) -> None:
         spec = policy["spec"]
         operator = world.running_pod({"app": "gpu-operator"})
         if operator:
-            namespace, tolerations = operator["metadata"]["namespace"], spec.get("daemonsets", {}).get("tolerations")
+            namespace, tolerations = namespace_of(operator), spec.get("daemonsets", {}).get("tolerations")
             names = [name for key, name in OPERANDS.items() if spec.get(key, {}).get("enabled", True)]
             world.sync_daemon_sets(policy, [daemon_set(namespace, n, {"app": n}, PRESENT, tolerations) for n in names])
         for host in world.hosts:

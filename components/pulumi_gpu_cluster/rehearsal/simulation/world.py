@@ -6,13 +6,12 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 from ...kube import Object, labels_of, name_of
 from ...spec.pools import POOL_LABEL
 from .api import CUSTOM_KINDS, CachedApi
 from .machine import Machine
-from .storage_driver import Driver as StorageDriver
+from .storage_driver import Driver
 
 SPEC_HASH_ANNOTATION = "rehearsal/operand"
 
@@ -44,8 +43,8 @@ class PodOutcome:
 class Module:
     """The kernel module that AMD's operator asks Kernel Module Management (KMM) to load for one DeviceConfig."""
 
-    namespace: str
-    name: str
+    config: tuple[str, str]
+    """The DeviceConfig's namespace and name."""
     selector: dict[str, str]
     """The DeviceConfig's node selector."""
     version: str
@@ -53,17 +52,6 @@ class Module:
     images: dict[str, str]
     """The driver image for each kernel version."""
     tolerations: list[Object]
-
-
-@dataclass(frozen=True)
-class Driver:
-    """An amdgpu module that KMM loaded for one DeviceConfig."""
-
-    namespace: str
-    config: str
-    """The DeviceConfig's name."""
-    version: str
-    image: str
 
 
 @dataclass
@@ -87,7 +75,8 @@ class Host:
     """When the kubelet will have pulled all the images that it was asked for, on the monotonic clock."""
     discovered: bool = False
     """Whether Node Feature Discovery has inspected the node."""
-    driver: Driver | None = None
+    driver: Module | None = None
+    """The Module as it was when KMM loaded it."""
     loaded_module: str | None = None
     """The version of the loaded amdgpu module: empty for the kernel's own, and None if none is loaded."""
     blacklisted: bool = False
@@ -112,7 +101,7 @@ class Host:
 
     @property
     def gpu_pods(self) -> list[Object]:
-        return [pod for pod in self.pods if any(name.startswith("amd.com/") for name in resource_names(pod))]
+        return [pod for pod in self.pods if any(name.startswith("amd.com/") for name in limits_of(pod))]
 
     @property
     def node_labels(self) -> dict[str, str]:
@@ -155,20 +144,18 @@ class World:
     """The machines whose GPUs are too busy to partition."""
     cloud_installs_driver: bool = False
     """Whether the cloud's add-on has loaded amdgpu on every node."""
-    stopping: dict[str, float] = field(default_factory=dict)
-    """When each slowly terminating pod will be gone, by uid."""
     deadlines: dict[object, float] = field(default_factory=dict)
-    """When each thing that takes time will be over: a pod's run, an image's pull or a driver's build."""
+    """When each thing that takes time will be over: a pod's run or termination, an image's pull or a driver's build."""
     pull_seconds: dict[str, float] = field(default_factory=dict)
     """How long a node takes to pull an image, by a substring of the image's name."""
     build_seconds: float = 0
     """How long AMD's driver takes to build."""
-    csi_drivers: dict[str, StorageDriver] = field(default_factory=dict)
+    csi_drivers: dict[str, Driver] = field(default_factory=dict)
     """The CSI drivers that run in the cluster, by name."""
     modules: dict[tuple[str, str], Module] = field(default_factory=dict)
     """KMM's Modules, by namespace and name."""
-    claims: dict[str, str] = field(default_factory=dict)
-    """The DeviceConfig that AMD's operator has assigned to each node."""
+    claims: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """The namespace and name of the DeviceConfig that AMD's operator has assigned to each node."""
     operator_uid: str = ""
     """The uid of the operator pod that holds `claims` in memory. A new pod rebuilds them."""
 
@@ -258,9 +245,12 @@ def owner_of(item: Object) -> Object:
     return next(iter(item["metadata"].get("ownerReferences", ())), {})
 
 
-def resource_names(pod: Object) -> list[str]:
-    """The names of the resources that a pod has limits on."""
-    return [name for container in pod["spec"]["containers"] for name in container["resources"].get("limits", ())]
+def limits_of(pod: Object) -> dict[str, str]:
+    """The limits of a pod's containers, by resource name. Where several limit one resource, the last wins."""
+    limits: dict[str, str] = {}
+    for container in pod["spec"]["containers"]:
+        limits |= container["resources"].get("limits", {})
+    return limits
 
 
 def command_of(container: Object) -> list[str]:
@@ -283,7 +273,3 @@ def tolerates(tolerations: Iterable[Object], taint: Object) -> bool:
         if toleration.get("key") == taint["key"] and toleration.get("value", "") == taint.get("value", ""):
             return True
     return False
-
-
-def now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
