@@ -7,7 +7,7 @@ import re
 import tarfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 from urllib.parse import urljoin
 
 import httpx
@@ -22,14 +22,14 @@ from ..errors import Problem, Refusal
 from ..spec.stack import StackSpec
 from ..stackfile.addons import CHARTS
 from . import stand_ins, toolchain
-from .loopback import HttpRequest, LoopbackServer
+from .loopback import HttpRequest, LoopbackService
 
 STAND_IN = "stand-in"
 KUEUE_MODULE = f"the Go module of Kueue {toolchain.KUEUE_VERSION}"
 INVALID_OBJECT = json.dumps({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "Broken On Purpose"}})
 
 
-class ChartRepository:
+class ChartRepository(LoopbackService):
     """Serves an archive in `directory`, else one from the chart's own repository in `upstream`, else a stand-in.
 
     Kueue's is always the one that goes with the controller that runs.
@@ -47,14 +47,6 @@ class ChartRepository:
         """Where each requested chart came from, by name and version."""
         self.broken: set[str] = set()
         """The names of charts to serve with an object that the API server rejects."""
-
-    def __enter__(self) -> Self:
-        self._server = LoopbackServer(self._respond)
-        self.url = self._server.url
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._server.close()
 
     def _respond(self, request: HttpRequest) -> tuple[int, bytes]:
         body = self._content(request.target.removeprefix("/"))

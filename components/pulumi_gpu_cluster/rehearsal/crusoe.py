@@ -19,7 +19,7 @@ from .crusoe_cloud import SimulatedHttpError
 from .crusoe_controllers import run_controllers
 from .crusoe_hand_built import create_adopted_cluster
 from .crusoe_offers import PROJECT
-from .loopback import HttpRequest, LoopbackServer
+from .loopback import HttpRequest, LoopbackService
 
 
 class ApiRequest(NamedTuple):
@@ -49,7 +49,7 @@ class Fault:
     """The seconds to wait before responding."""
 
 
-class SimulatedCrusoe(CrusoeApi):
+class SimulatedCrusoe(CrusoeApi, LoopbackService):
     """A context manager that serves a simulated Crusoe project over HTTP and runs its in-cluster controllers."""
 
     def __init__(self, cluster: SimulatedCluster, directory: Path, spec: StackSpec) -> None:
@@ -60,8 +60,8 @@ class SimulatedCrusoe(CrusoeApi):
         self.rotate_keys()
 
     def __enter__(self) -> Self:
-        self._server = LoopbackServer(self._serve)
-        self.env["CRUSOE_API_ENDPOINT"] = f"{self._server.url}/v1"
+        super().__enter__()
+        self.env["CRUSOE_API_ENDPOINT"] = f"{self.url}/v1"
         if self.spec.cluster.crusoe.adopt:
             create_adopted_cluster(self)
         self._controllers = threading.Thread(target=run_controllers, args=[self], daemon=True)
@@ -69,8 +69,9 @@ class SimulatedCrusoe(CrusoeApi):
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._server.close()
-        self.close()
+        super().__exit__()
+        self.closing.set()
+        self.await_operations()
         self._controllers.join()
 
     def rotate_keys(self) -> None:
@@ -84,14 +85,6 @@ class SimulatedCrusoe(CrusoeApi):
         fault = Fault(request, status, times, acts, stall)
         self.faults.append(fault)
         return fault
-
-    def _serve(self, request: HttpRequest) -> tuple[int | None, bytes]:
-        if not self._has_valid_signature(request):
-            return 401, _error(401, "bad credential")
-        url = urlsplit(request.target)
-        body = json.loads(request.body or "null")
-        path = url.path.removeprefix("/v1")
-        return self._respond(ApiRequest(request.method, path, dict(parse_qsl(url.query)), body))
 
     def _has_valid_signature(self, request: HttpRequest) -> bool:
         method, url = request.method, urlsplit(request.target)
@@ -108,19 +101,24 @@ class SimulatedCrusoe(CrusoeApi):
             and abs((datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds()) < 300
         )
 
-    def _respond(self, request: ApiRequest) -> tuple[int | None, bytes]:
+    def _respond(self, request: HttpRequest) -> tuple[int | None, bytes]:
         """The status, or None to hang up, and the body."""
+        if not self._has_valid_signature(request):
+            return 401, _error(401, "bad credential")
+        url = urlsplit(request.target)
+        body = json.loads(request.body or "null")
+        call = ApiRequest(request.method, url.path.removeprefix("/v1"), dict(parse_qsl(url.query)), body)
         self.await_undelayed_operations()
         with self.lock:
-            self.requests.append(request)
-            line = f"{request.method} {request.path}"
+            self.requests.append(call)
+            line = f"{call.method} {call.path}"
             fault = next((each for each in self.faults if each.times > 0 and re.search(each.request, line)), None)
             if fault:
                 fault.times -= 1
             try:
                 result = None
                 if not fault or fault.acts:
-                    result = self.route(*request)
+                    result = self.route(*call)
                 response = 200, json.dumps(result).encode()
             except SimulatedHttpError as error:
                 response = error.status, _error(error.status, str(error))

@@ -60,8 +60,8 @@ class CrusoeApi(CrusoeOffers):
             "POST /clusters": lambda: self._create_cluster(body),
             "GET /clusters/ID": lambda key: _get(self.clusters, key),
             "PATCH /clusters/ID": lambda key: self._update_cluster(_get(self.clusters, key), body),
-            "DELETE /clusters/ID": lambda key: self._delete_cluster(_get(self.clusters, key)),
-            "POST /clusters/ID/get-credentials": lambda key: self._credentials(_get(self.clusters, key)),
+            "DELETE /clusters/ID": self._delete_cluster,
+            "POST /clusters/ID/get-credentials": self._credentials,
             "GET /nodepools": lambda: self.pools_of(query["cluster_id"]),
             "POST /nodepools": lambda: self._create_pool(body),
             "PATCH /nodepools/ID": lambda key: self._update_pool(_get(self.pools, key), body),
@@ -71,11 +71,11 @@ class CrusoeApi(CrusoeOffers):
             "GET /ib-networks": self._networks,
             "GET /ib-partitions": lambda: [*self.partitions.values()],
             "POST /ib-partitions": lambda: self._create_partition(body),
-            "DELETE /ib-partitions/ID": lambda key: self._delete_partition(_get(self.partitions, key)),
+            "DELETE /ib-partitions/ID": self._delete_partition,
             "GET /disks": lambda: _in_location(self.disks, query),
-            "DELETE /disks/ID": lambda key: self._delete_disk(_get(self.disks, key)),
+            "DELETE /disks/ID": self._delete_disk,
             "GET /load-balancers": lambda: _in_location(self.load_balancers, query),
-            "DELETE /load-balancers/ID": lambda key: self._delete_balancer(_get(self.load_balancers, key)),
+            "DELETE /load-balancers/ID": self._delete_balancer,
         }
         for pattern, handler in routes.items():
             found = re.fullmatch(pattern.replace("ID", "([^/]+)"), f"{method} {path}")
@@ -108,8 +108,9 @@ class CrusoeApi(CrusoeOffers):
         _require(body, "nothing to change")
         return self.begin("update cluster", cluster, lambda: cluster.update(body), cluster["state"])
 
-    def _delete_cluster(self, cluster: dict[str, Any]) -> dict[str, Any]:
-        _require(not self.pools_of(cluster["id"]), "the cluster has pools")
+    def _delete_cluster(self, key: str) -> dict[str, Any]:
+        cluster = _get(self.clusters, key)
+        _require(not self.pools_of(key), "the cluster has pools")
         return self._delete("cluster", cluster, self.drop_cluster)
 
     def _delete(self, kind: str, resource: dict[str, Any], drop: Callable[[str], None]) -> dict[str, Any]:
@@ -117,9 +118,10 @@ class CrusoeApi(CrusoeOffers):
         resource["state"] = "STATE_DELETING"
         return self.begin(f"delete {kind}", resource, lambda: drop(resource["id"]), before)
 
-    def _credentials(self, cluster: dict[str, Any]) -> dict[str, Any]:
+    def _credentials(self, key: str) -> dict[str, Any]:
+        cluster = _get(self.clusters, key)
         _require(cluster["state"] == "STATE_RUNNING", "the cluster is not running")
-        if self.running_cluster_id != cluster["id"]:
+        if self.running_cluster_id != key:
             self.boot(cluster)
         return {"cluster_name": cluster["name"], "kube_config": self.kubernetes.kubeconfig or self.issued_kubeconfig}
 
@@ -177,14 +179,18 @@ class CrusoeApi(CrusoeOffers):
         self.partitions[partition["id"]] = partition
         return partition
 
-    def _delete_partition(self, partition: dict[str, Any]) -> dict[str, Any]:
+    def _delete_partition(self, key: str) -> dict[str, Any]:
+        partition = _get(self.partitions, key)
         _require(all(pool["in"] != partition["id"] for pool in self.pools.values()), "the partition is in use")
-        del self.partitions[partition["id"]]
+        del self.partitions[key]
         return {}
 
-    def _delete_disk(self, disk: dict[str, Any]) -> dict[str, Any]:
+    def _delete_disk(self, key: str) -> dict[str, Any]:
+        disk = _get(self.disks, key)
         _require(not disk["attached_to"], "the disk is attached")
-        return self.begin("delete disk", disk, lambda: self.disks.pop(disk["id"]), "")
+        return self.begin("delete disk", disk, lambda: self.disks.pop(key), "")
 
-    def _delete_balancer(self, balancer: dict[str, Any]) -> dict[str, Any]:
-        return self.begin("delete load-balancer", balancer, lambda: self.load_balancers.pop(balancer["id"]), "")
+    def _delete_balancer(self, key: str) -> dict[str, Any]:
+        return self.begin(
+            "delete load-balancer", _get(self.load_balancers, key), lambda: self.load_balancers.pop(key), ""
+        )

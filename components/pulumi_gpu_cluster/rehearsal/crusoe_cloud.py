@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx
 
-from ..catalog.instances import INSTANCE_TYPES
+from ..catalog.instances import INSTANCE_TYPES, find_instance_type
 from ..errors import GpuClusterError
 from ..spec.pools import GpuPool
 from ..spec.stack import StackSpec
@@ -49,7 +49,7 @@ def new_resource(**fields: Any) -> dict[str, Any]:
 
 
 def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 class CrusoeAccount:
@@ -83,10 +83,6 @@ class CrusoeAccount:
         """The id of the cluster that has the control plane."""
         self.issued_kubeconfig = ""
         """The last kubeconfig issued, which Crusoe returns even while the API server is down."""
-
-    def close(self) -> None:
-        self.closing.set()
-        self.await_operations()
 
     def await_operations(self) -> None:
         for worker in self._workers:
@@ -224,7 +220,7 @@ class CrusoeAccount:
         self.vm_log.append((time.monotonic(), "+", vm["type"]))
 
     def _hardware(self, instance_type: str) -> dict[str, Any]:
-        row = next((row for row in INSTANCE_TYPES if (row.cloud, row.name) == ("crusoe", instance_type)), None)
+        row = find_instance_type("crusoe", instance_type)
         pool = next((pool for pool in self.spec.gpu_pools.values() if pool.machine_type == instance_type), None)
         if row and row.gpu:
             pool = GpuPool(name="any", cloud="crusoe", instance_type=instance_type)

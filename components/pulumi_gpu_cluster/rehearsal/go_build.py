@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import Problem, Refusal
@@ -25,7 +25,7 @@ class GoProgram:
     """The variable that the linker sets to the version."""
     minutes: int
     """About how long the build takes on two cores."""
-    sources: dict[str, str] = field(default_factory=dict)
+    sources: dict[str, str]
     """The files of the wrapper module that it is built from, by name."""
     chart: str = ""
     """Its Helm chart, relative to its main package. The build copies it to `chart` in its folder."""

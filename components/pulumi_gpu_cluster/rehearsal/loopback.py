@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 
 class HttpRequest(NamedTuple):
@@ -55,3 +55,18 @@ class LoopbackServer:
     def close(self) -> None:
         self._server.shutdown()
         self._server.server_close()
+
+
+class LoopbackService:
+    """A context manager that serves `_respond` at `url`."""
+
+    def __enter__(self) -> Self:
+        self._server = LoopbackServer(self._respond)
+        self.url = self._server.url
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.close()
+
+    def _respond(self, request: HttpRequest) -> tuple[int | None, bytes]:
+        raise NotImplementedError

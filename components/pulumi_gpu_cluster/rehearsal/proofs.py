@@ -33,7 +33,7 @@ def schedule_whole_node(kube: Kube, pool: GpuPool, seconds: float = 15) -> str:
     container = {"name": "main", "image": pool.image, "resources": {"limits": {pool.resource: gpus}}}
     spec = {"nodeSelector": pool.node_selector, "tolerations": pool.tolerations, "containers": [container]}
     pod = kube.post(PODS, {"metadata": {"generateName": "rehearsal-"}, "spec": spec})
-    path, deadline = f"{PODS}/{pod['metadata']['name']}", time.monotonic() + seconds
+    path, deadline = f"{PODS}/{name_of(pod)}", time.monotonic() + seconds
     while "nodeName" not in pod["spec"] and time.monotonic() < deadline:
         time.sleep(0.05)
         pod = kube.get(path) or pod

@@ -10,7 +10,7 @@ from typing import Self
 from ..errors import GpuClusterError, Problem, Refusal
 from ..stackfile.project import read_bytes
 from .engine import write_script
-from .loopback import HttpRequest, LoopbackServer
+from .loopback import HttpRequest, LoopbackService
 from .scratch import MARK
 from .stack import Rehearsal
 
@@ -24,7 +24,7 @@ sys.exit(response.status != 200)
 """
 
 
-class Shell:
+class Shell(LoopbackService):
     """A context manager that writes `env_file`, for a shell to source.
 
     There, `pulumi` first has the rehearsal take in any edit of the stack file. Watching the file would race with
@@ -40,16 +40,13 @@ class Shell:
         self.env_file = rehearsal.directory / "env.sh"
 
     def __enter__(self) -> Self:
-        self._server = LoopbackServer(self._respond)
+        super().__enter__()
         self._bin.mkdir()
         ask = shlex.join([sys.executable, "-I", "-S", "-c", _ASK, str(self._server.port)])
         pulumi = shlex.quote(str(self._rehearsal.engine.bin / "pulumi"))
         write_script(self._bin / "pulumi", f'{ask} && exec {pulumi} "$@"')
         self._write_env_file()
         return self
-
-    def __exit__(self, *_: object) -> None:
-        self._server.close()
 
     def _write_env_file(self) -> None:
         rehearsal = self._rehearsal

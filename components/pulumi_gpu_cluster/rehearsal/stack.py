@@ -165,7 +165,7 @@ class Rehearsal:
     def configure(self, config: Mapping[str, Any]) -> None:
         """Replace the stack's plain config, valid or not. Keys have no prefix, and secrets stay."""
         self.config = dict(config)
-        self.spec = validate(self.config, frozenset()).spec or self.spec
+        self.spec = validate(self.config).spec or self.spec
         self.charts.offer(releases_for(self.spec))
         self._provide_kueue()
         rehearsed = self.config | {

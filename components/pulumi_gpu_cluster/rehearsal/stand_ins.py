@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..kube import Object
+from ..kube import Object, name_of
 from .simulation import amd_kmm, amd_operator, discovery, intel
 
 NFD = "node-feature-discovery"
@@ -47,7 +47,7 @@ def files(name: str, version: str) -> dict[str, str]:
     chart = CHARTS[name](version)
     metadata: dict[str, Any] = {"apiVersion": "v2", "name": name, "version": version, "appVersion": version}
     result = {"values.yaml": json.dumps(chart.values)}
-    result |= {f"crds/{item['metadata']['name']}.yaml": json.dumps(item) for item in chart.definitions}
+    result |= {f"crds/{name_of(item)}.yaml": json.dumps(item) for item in chart.definitions}
     for index, (condition, item) in enumerate(chart.objects):
         text = re.sub(r'"<(.*?)>"', lambda found: "{{ toJson (" + found[1].replace("'", '"') + ") }}", json.dumps(item))
         result[f"templates/{index}.yaml"] = "{{ if " + condition + " }}\n" + text + "\n{{ end }}\n"
@@ -102,9 +102,8 @@ def _pci_rule(label: str, **fields: list[str]) -> dict[str, Any]:
     return {"name": label.rpartition("/")[2], "labels": {label: "true"}, "matchFeatures": features}
 
 
-def _issuer() -> Object:
-    """An object whose installation fails unless cert-manager's CRDs exist, as the real chart's does."""
-    return _object("cert-manager.io/v1", "Issuer", "{{ .Release.Name }}-issuer", {"selfSigned": {}})
+ISSUER = _object("cert-manager.io/v1", "Issuer", "{{ .Release.Name }}-issuer", {"selfSigned": {}})
+"""An object whose installation fails unless cert-manager's CRDs exist, as the real chart's does."""
 
 
 def _cert_manager(version: str) -> StandInChart:
@@ -145,7 +144,7 @@ def _amd_operator(version: str) -> StandInChart:
     objects = [
         ("true", _workload("Deployment", name, operator, "controllerManager.manager.")),
         (".Values.kmm.enabled", kmm),
-        (".Values.kmm.enabled", _issuer()),
+        (".Values.kmm.enabled", ISSUER),
         (".Values.installdefaultNFDRule", nfd_rule),
         (".Values.crds.defaultCR.install", _object(api, "DeviceConfig", "default", _value("deviceConfig.spec"))),
         ("true", _hook("upgrade-crd", "pre-upgrade,pre-rollback")),
@@ -194,7 +193,7 @@ def _nvidia_operator(version: str) -> StandInChart:
 def _intel_operator(version: str) -> StandInChart:
     operator = _workload("Deployment", intel.OPERATOR, {"control-plane": "controller-manager"}, "")
     definitions = [definition("deviceplugin.intel.com/v1", "GpuDevicePlugin")]
-    objects = [("true", operator), (".Values.certManager", _issuer())]
+    objects = [("true", operator), (".Values.certManager", ISSUER)]
     return StandInChart(objects, {"certManager": True}, definitions)
 
 

@@ -30,7 +30,6 @@ class SimulatedAzure(Subscription):
             stack.callback(self._busy.acquire, timeout=15)  # An operation in flight still needs the cluster.
             self.endpoint = stack.enter_context(Endpoint(self))
             self.env = {"ARM_METADATA_HOSTNAME": self.endpoint.url, "ARM_SUBSCRIPTION_ID": SUBSCRIPTION}
-            self._bin.mkdir(exist_ok=True)
             for provider in (AzureNative(self), Random()):
                 # The providers live in this process. To the engine, a plugin is whatever prints a port and waits.
                 port = stack.enter_context(serve(provider))

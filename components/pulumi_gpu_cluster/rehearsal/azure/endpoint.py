@@ -2,10 +2,10 @@
 
 import json
 from functools import partial
-from typing import Any, Self
+from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from ..loopback import HttpRequest, LoopbackServer
+from ..loopback import HttpRequest, LoopbackService
 from . import compute, operations
 from .kinds import CLUSTER, POOL, SUBSCRIPTION, ArmError
 from .subscription import Subscription
@@ -13,21 +13,13 @@ from .subscription import Subscription
 PAGE_SIZE = 10
 
 
-class Endpoint:
+class Endpoint(LoopbackService):
     """A context manager that serves a simulated subscription's Resource Manager API on loopback."""
 
     def __init__(self, azure: Subscription) -> None:
         self._azure = azure
         self.faults: dict[str, list[int]] = {}
         """The HTTP statuses to return before responding normally, by the last segment of the path."""
-
-    def __enter__(self) -> Self:
-        self._server = LoopbackServer(self._respond)
-        self.url = self._server.url
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._server.close()
 
     def _respond(self, request: HttpRequest) -> tuple[int, bytes]:
         try:
