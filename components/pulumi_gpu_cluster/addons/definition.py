@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from pydantic.alias_generators import to_snake
-
 from ..catalog.charts import Chart
 from ..errors import Problem, warn
-from ..spec.change import Change, Effect, Harmless, keys_under
+from ..spec.change import Change, Effect, Harmless, keys_under, value_of
 from ..spec.charge import Charge
 from ..spec.inputs import OrOutput
 from ..spec.pools import GpuPool
@@ -77,7 +75,7 @@ class AddOn:
 
     def settings(self, stack: StackSpec) -> Any:
         """The value of its key."""
-        return getattr(stack, to_snake(self.key))
+        return value_of(stack, self.key)
 
     def is_used(self, stack: StackSpec) -> bool:
         """False for a stack file that does not ask for it. By default, that is one whose key is unset or empty."""

@@ -4,6 +4,7 @@ import ast
 import inspect
 import re
 from collections.abc import Iterable
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -56,6 +57,7 @@ def _expands(shorthand: Shorthand, value: Any) -> bool:
     return True
 
 
+@cache
 def _docstrings(model: type[Model]) -> dict[str, str]:
     """The text under each field. Pydantic can find it too, but on import, which would slow `check` by a fifth."""
     found = {}

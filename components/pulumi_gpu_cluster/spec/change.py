@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 from operator import attrgetter
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from pydantic.alias_generators import to_snake
 
@@ -11,6 +12,7 @@ from .cluster import ClusterSpec
 
 Impact = Literal["refused", "disrupts", "note"]
 IMPACTS = get_args(Impact)
+_in_python = cache(to_snake)
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,9 @@ def keys_under(parent: str, *keys: str) -> tuple[str, ...]:
     return tuple(f"{parent}.{key}" for key in keys)
 
 
-def value_of(model: object, key: str) -> object:
+def value_of(model: object, key: str) -> Any:
     """The value of a dotted key, given as the stack file spells it."""
-    return attrgetter(".".join(map(to_snake, key.split("."))))(model)
+    return attrgetter(_in_python(key))(model)
 
 
 def edited(before: object, after: object, *keys: str) -> list[str]:

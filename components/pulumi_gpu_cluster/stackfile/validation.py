@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from ..errors import Problem
@@ -168,7 +168,7 @@ def _is_missing_key(error: ErrorDetails) -> bool:
 def _parse(config: dict[str, Any]) -> tuple[StackSpec | None, list[ErrorDetails]]:
     try:
         # Not model_validate, which would first explain every error in the words of a Python program.
-        spec = TypeAdapter(StackSpec).validate_python(config, by_name=False)
+        spec = StackSpec.__pydantic_validator__.validate_python(config, by_name=False)
         _ = spec.gpu_pools
     except ValidationError as refused:
         return None, refused.errors()

@@ -15,8 +15,8 @@ MAX_TAGS = 48  # Azure's 50, less the owner's and one more that a pool may get
 MIN_OS_DISK_GB, MAX_OS_DISK_GB = 30, 2048
 RESERVED_LABELS = ("agentpool", "accelerator", "storageprofile", "storagetier")
 RESERVED_PREFIXES = ("kubernetes.azure.com/", "kubernetes.io/", "beta.kubernetes.io/", "node-role.kubernetes.io/")
-RESERVED_RANGES = ("169.254.0.0/16", "172.30.0.0/16", "172.31.0.0/16", "192.0.2.0/24")
-MANAGED_NETWORK = "10.224.0.0/12"
+RESERVED_RANGES = tuple(map(IPv4Network, ("169.254.0.0/16", "172.30.0.0/16", "172.31.0.0/16", "192.0.2.0/24")))
+MANAGED_NETWORK = IPv4Network("10.224.0.0/12")
 _FOR_ANY_CLUSTER = {"resource_group", "existing", "tags", "subnet_id", "login", "entra"}
 
 
@@ -173,9 +173,9 @@ def _network(aks: AksSpec, nodes: int) -> Iterator[Problem]:
         taken[MANAGED_NETWORK] = "the network that AKS makes for the nodes"
     for key, network in (("podCidr", pods), ("serviceCidr", services)):
         for other, what in taken.items():
-            if network.overlaps(IPv4Network(other)):
+            if network.overlaps(other):
                 yield Problem(f"cluster.aks.{key}", f"{network} overlaps {other}, {what}", "pick another range")
-        taken[str(network)] = f"the {key}"
+        taken[network] = f"the {key}"
     if aks.subnet_id and "service_cidr" not in aks.model_fields_set:
         message = f"the default, {services}, is also Azure's default for a network, and AKS refuses an overlap"
         yield warn("cluster.aks.serviceCidr", message, "set it to a range that your network does not use")
