@@ -13,11 +13,11 @@ demo: $(INSTALLED)
 	$(BIN)/gpu-cluster rehearse stacks/Pulumi.$(STACK).yaml $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist worksteal -m "not engine and not tools" $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not engine and not tools" $(ARGS)
 
 # One worker more than cores, since an engine test waits for part of its time.
 test-all: tools
-	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+	GPU_CLUSTER_THOROUGH=1 $(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
 charts: $(INSTALLED)
 	$(BIN)/python tests/amd_charts.py $(ARGS)

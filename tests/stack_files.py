@@ -1,6 +1,7 @@
 """Stack files as people write them, for the tests of reading, checking and comparing."""
 
 import copy
+import os
 import textwrap
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from pulumi_gpu_cluster.spec import check_content
 
 ROOT = Path(__file__).parents[1]
 SHIPPED = sorted((ROOT / "stacks").glob("Pulumi.*.yaml"))
+THOROUGH = bool(os.environ.get("GPU_CLUSTER_THOROUGH"))
+"""Whether the searches for faulty stacks take their full width, as in `make test-all`."""
 AKS = "cluster: {cloud: aks, location: eastus2}"
 
 

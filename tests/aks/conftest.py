@@ -1,3 +1,4 @@
+from copy import deepcopy
 from dataclasses import dataclass, field
 from unittest.mock import Mock
 
@@ -10,6 +11,8 @@ from pulumi_gpu_cluster.rehearsal.azure.endpoint import Endpoint
 from pulumi_gpu_cluster.rehearsal.azure.kinds import SUBSCRIPTION
 from pulumi_gpu_cluster.rehearsal.azure.subscription import Subscription
 from pulumi_gpu_cluster.spec import StackSpec
+
+POOL_OF_THREE = {"train": {"gpu": "mi300x", "nodes": 3}}
 
 
 @pytest.fixture
@@ -60,3 +63,15 @@ def deploy(azure):
             "listRegistryCredentials": {"username": "admin", "passwords": [{"value": "registry-password"}]},
         }
     )
+
+
+@pytest.fixture(scope="session")
+def declared():
+    run = Deploy({"getClientConfig": {"subscriptionId": SUBSCRIPTION}})(POOL_OF_THREE, preflight=False)
+    return {kind: run.one(kind).plain for kind in ("ResourceGroup", "ManagedCluster", "AgentPool")}
+
+
+@pytest.fixture
+def bodies(declared):
+    """By kind, the requests for a cluster with a pool of three nodes."""
+    return deepcopy(declared)

@@ -11,12 +11,6 @@ from pulumi_gpu_cluster.rehearsal.azure.providers import AzureNative
 
 
 @pytest.fixture
-def bodies(azure, deploy):
-    run = deploy({"train": {"gpu": "mi300x", "nodes": 3}})
-    return {kind: run.one(kind).plain for kind in ("ResourceGroup", "ManagedCluster", "AgentPool")}
-
-
-@pytest.fixture
 def pool(azure, bodies):
     """The id of a pool of three nodes."""
     made = [azure.put(kind, body) for kind, body in bodies.items()]

@@ -10,12 +10,10 @@ from pulumi_gpu_cluster.rehearsal.azure.kinds import ArmError
 
 
 @pytest.fixture
-def bodies(azure, deploy):
-    run = deploy({"train": {"gpu": "mi300x"}})
-    made = {kind: run.one(kind).plain for kind in ("ResourceGroup", "ManagedCluster", "AgentPool")}
-    for kind, inputs in made.items():
+def bodies(azure, bodies):
+    for kind, inputs in bodies.items():
         azure.put(kind, inputs)
-    return made
+    return bodies
 
 
 @pytest.mark.parametrize(
@@ -25,7 +23,7 @@ def bodies(azure, deploy):
         ("AgentPool", {"scaleSetPriority": "Spot"}, "scaleSetPriority is not allowed"),
         ("AgentPool", {"agentPoolName": "big-train"}, "name big-train is invalid"),
         ("AgentPool", {"minCount": 1}, "need autoscaling"),
-        ("AgentPool", {"enableAutoScaling": True, "minCount": 2, "maxCount": 3}, "between"),
+        ("AgentPool", {"enableAutoScaling": True, "minCount": 4, "maxCount": 5}, "between"),
         ("AgentPool", {"nodeLabels": {"kubernetes.io/role": "x"}}, "reserved prefix"),
         ("AgentPool", {"upgradeSettings": {"maxSurge": "0"}}, "both be 0"),
         ("AgentPool", {"orchestratorVersion": "1.36"}, "above the control plane"),

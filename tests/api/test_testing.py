@@ -16,7 +16,7 @@ import pytest
 import yaml
 from pulumi.runtime import rpc
 
-from mocks import ROOT, STACKS
+from mocks import ROOT
 from pulumi_gpu_cluster.catalog.pulumi import LEAST_PULUMI
 from pulumi_gpu_cluster.testing import IsolationError, run_program, run_project
 from servers import serving
@@ -64,12 +64,12 @@ def test_five_lines_test_a_project_with_no_secret_set(project, cloud):
     assert run.warnings == []
 
 
-@pytest.mark.parametrize("stack", STACKS)
-def test_a_shipped_stack_runs_and_warns_of_nothing_on_this_machine(stack, monkeypatch):
+@pytest.mark.parametrize("stack", ["aks-prod", "existing"])
+def test_a_shipped_stack_needs_no_secret_file_or_program_of_this_machine(stack, monkeypatch):
     monkeypatch.setenv("PATH", "")
     run = run_project(ROOT, stack)
     assert len(run.all("Readiness")) == len(run.outputs["pools"]) > 0
-    assert run.warnings == [] or stack in ("crusoe-guide", "crusoe-work", "mixed")
+    assert run.warnings == []
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from pulumi_gpu_cluster.cli import main
+from pulumi_gpu_cluster.diagnosis import wait
 from pulumi_gpu_cluster.spec.taints import Taint
 from pulumi_gpu_cluster.spec.values import value_at
 
@@ -176,6 +177,11 @@ def no_ambient_kubeconfig(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.delenv("KUBECONFIG", raising=False)
     monkeypatch.setenv("SSL_CERT_FILE", os.devnull)  # no public CA is needed, and reading them all is most of a test
+
+
+@pytest.fixture
+def quick_polls(monkeypatch):
+    monkeypatch.setattr(wait, "pause", lambda seconds: time.sleep(seconds / 10))
 
 
 @pytest.fixture

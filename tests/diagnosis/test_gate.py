@@ -130,18 +130,18 @@ def test_on_an_existing_cluster_missing_nodes_are_sought_among_the_unlabelled(fa
     assert "[discovery] on box: the node shows no GPU with the PCI id 74a1" in gate(cloud="existing")
 
 
-def test_only_what_waiting_cannot_mend_fails_early(fake, monkeypatch):
+def test_only_what_waiting_cannot_mend_fails_early(fake, monkeypatch, quick_polls):
     monkeypatch.setattr(waiting, "PATIENCE_SECONDS", 0.2)
     fake.amd_operator("a")
     fake.amd_node("a", taints=["sku=gpu:NoSchedule"])
     with pytest.raises(waiting.PoolNotReady, match="waiting will not help"):
         waiting.wait(fake.kubeconfig, expect(), 30, print)
     fake.amd_node("a", taints=["node.cilium.io/agent-not-ready:NoSchedule"])
-    with pytest.raises(waiting.PoolNotReady, match="after 1 s"):
-        waiting.wait(fake.kubeconfig, expect(), 1, print)
+    with pytest.raises(waiting.PoolNotReady, match=r"after 0\.5 s"):
+        waiting.wait(fake.kubeconfig, expect(), 0.5, print)
 
 
-def test_it_follows_the_nodes_through_errors_and_tells_each_change_once(fake):
+def test_it_follows_the_nodes_through_errors_and_tells_each_change_once(fake, quick_polls):
     fake.amd_operator("a", "b")
     fake.amd_node("gone", ready=False)
 
@@ -154,7 +154,7 @@ def test_it_follows_the_nodes_through_errors_and_tells_each_change_once(fake):
         ("has 0 of its 2", expire_the_watch),
         ("has 1 of its 2", lambda: fake.failures.update(nodes=503)),
         ("cannot be read", fake.failures.clear),
-        ("has 1 of its 2", lambda: threading.Timer(1.2, fake.amd_node, ["b"]).start()),
+        ("has 1 of its 2", lambda: threading.Timer(0.3, fake.amd_node, ["b"]).start()),
         ("2 of 2 nodes offer 8 amd.com/gpu", lambda: None),
     ]
 

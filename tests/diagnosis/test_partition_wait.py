@@ -14,7 +14,7 @@ def partition(fake, seconds, profile="cpx-nps4"):
     partition_nodes(fake.kubeconfig, "kube-amd-gpu", Expectation.of(pool), seconds)
 
 
-def test_an_earlier_stage_is_named_without_waiting_out_the_timeout(fake, monkeypatch):
+def test_an_earlier_stage_is_named_without_waiting_out_the_timeout(fake, monkeypatch, quick_polls):
     monkeypatch.setattr(waiting, "PATIENCE_SECONDS", 0.2)
     fake.amd_operator("a")
     with pytest.raises(waiting.PoolNotReady, match="nodes missing"):
@@ -24,12 +24,12 @@ def test_an_earlier_stage_is_named_without_waiting_out_the_timeout(fake, monkeyp
         partition(fake, 30)
 
 
-def test_what_a_node_offers_before_it_is_cut_is_no_reason_to_give_up(fake, monkeypatch):
+def test_what_a_node_offers_before_it_is_cut_is_no_reason_to_give_up(fake, monkeypatch, quick_polls):
     monkeypatch.setattr(waiting, "PATIENCE_SECONDS", 0.2)
     fake.amd_operator("a")
     fake.amd_node("a", gpus=64)
-    with pytest.raises(waiting.PoolNotReady, match="after 2 s"):
-        partition(fake, 2, "spx-nps1")
+    with pytest.raises(waiting.PoolNotReady, match=r"after 0\.5 s"):
+        partition(fake, 0.5, "spx-nps1")
 
 
 def test_a_config_manager_that_never_runs_is_named(fake):

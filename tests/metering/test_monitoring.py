@@ -8,7 +8,6 @@ import subprocess
 import time
 from contextlib import suppress
 from datetime import date
-from functools import cache
 
 import httpx
 import pytest
@@ -25,7 +24,6 @@ from schemas import documents, schema_errors, unknown_keys
 CHART = "kube-prometheus-stack/88.5.3"
 
 
-@cache
 def shipped():
     return run_stack(stack_config("aks-budgets"))
 

@@ -10,7 +10,9 @@ from pulumi_gpu_cluster.catalog.instances import default_instance_type
 from pulumi_gpu_cluster.spec import validate
 from pulumi_gpu_cluster.spec.values import value_at
 from schemas import upstream_errors
+from stack_files import THOROUGH
 
+EXAMPLES = 40 if THOROUGH else 10
 TAINTS = st.lists(
     st.builds(
         "{}{}:{}".format,
@@ -50,11 +52,12 @@ def stacks(draw):
             "driver": draw(st.sampled_from(drivers)),
         }
         amd |= draw(st.sampled_from([{}, {"testRunner": True}, {"metrics": {"serviceMonitor": True}}]))
-    cluster = {"cloud": cloud} | ({} if cloud == "existing" else {"location": "somewhere", "preflight": False})
+    cluster = {"cloud": cloud, "preflight": False} | ({} if cloud == "existing" else {"location": "somewhere"})
     return {
         "cluster": cluster,
         "pools": pools,
         "amd": amd,
+        "skypilot": False,
         "mirror": draw(st.sampled_from([{}, {"images": "m.example"}])),
     }
 
@@ -69,7 +72,7 @@ def tolerated(taint, tolerations):
     )
 
 
-@settings(derandomize=True, max_examples=40, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(derandomize=True, max_examples=EXAMPLES, deadline=None, database=None, suppress_health_check=HealthCheck)
 @given(stacks())
 def test_any_valid_stack(upstream, config):
     spec = validate(config).spec

@@ -6,7 +6,6 @@ import os
 import pickle
 import subprocess
 import sys
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -19,7 +18,6 @@ from schemas import upstream_errors
 IDENTITIES = Path(__file__).with_name("identities")
 
 
-@cache
 def shipped(name):
     return run_stack(stack_config(name))
 
@@ -68,6 +66,13 @@ def test_gpu_pools_come_after_all_that_could_fail_without_them(name):
     assert config.waits_for(run.one("Secret", "registry"))
     assert all(pool.waits_for(each) for each in run.resources if each.type.startswith("kubernetes:"))
     assert run.one("Readiness").waits_for(pool)
+
+
+@pytest.mark.parametrize("name", STACKS)
+def test_each_pool_has_a_gate_and_only_the_risky_stacks_warn(name):
+    run = shipped(name)
+    assert len(run.all("Readiness")) == len(run.result["pools"]) > 0
+    assert bool(run.warnings) == (name in ("crusoe-guide", "crusoe-work", "mixed"))
 
 
 def test_with_no_cpu_pool_the_gpu_pool_comes_first():

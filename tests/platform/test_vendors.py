@@ -159,9 +159,10 @@ def test_only_the_chosen_context_and_its_files_are_kept(tmp_path):
 
     with pytest.raises(pulumi.RunError, match=r"cluster\.context: .* it has lab"):
         run(file)
+    (tmp_path / "config").write_text(yaml.safe_dump(config))
     (tmp_path / "ca.pem").unlink()
     with pytest.raises(pulumi.RunError, match=r"ca\.pem, which cannot be read"):
-        run(file, {"cluster.context": "lab"})
+        run(file)
     (tmp_path / "config").write_text("token: [hunter2")
     with pytest.raises(pulumi.RunError, match="not a complete kubeconfig") as refused:
         run(file)

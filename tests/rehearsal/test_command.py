@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from pulumi_gpu_cluster.cli import main
 from pulumi_gpu_cluster.rehearsal.limits import Limits, NotSimulated
 from pulumi_gpu_cluster.spec.cluster import ClusterSpec
 
@@ -58,6 +59,18 @@ def start(temporary):
             return process
 
         yield rehearse
+
+
+@pytest.fixture
+def refusal(capsys, monkeypatch):
+    """What the command prints as it fails, in this process and so without its signal handlers."""
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def rehearse(*args):
+        assert main(["rehearse", "--stand-ins", *map(str, args)]) == 1
+        return "".join(capsys.readouterr())
+
+    return rehearse
 
 
 @pytest.fixture
@@ -157,14 +170,11 @@ def test_keep_writes_an_environment_that_works_and_takes_edits(start, existing, 
         ("mi300x", ["--base", "main"], "--base: the file is not in a git repository"),
     ],
 )
-def test_bad_input_is_refused_with_its_fix(start, existing, edit, options, message):
+def test_bad_input_is_refused_with_its_fix(refusal, existing, edit, options, message):
     existing.write_text(EXISTING.replace("mi300x", edit))
-    process = start(existing, *options)
-    output = process.stdout.read()
-    assert process.wait() == 1
+    output = refusal(existing, *options)
     assert message in output
     assert "fix:" in output
-    assert "Traceback" not in output
 
 
 def commit(folder):
@@ -184,13 +194,11 @@ def commit(folder):
         ("config: {cluster: {cloud: crusoe, location: us-east1-a}}", "HEAD", "cannot simulate a move to another cloud"),
     ],
 )
-def test_a_base_that_cannot_be_rehearsed_is_refused_at_once(start, existing, earlier, ref, message):
+def test_a_base_that_cannot_be_rehearsed_is_refused_at_once(refusal, existing, earlier, ref, message):
     existing.write_text(earlier)
     commit(existing.parent)
     existing.write_text(EXISTING)
-    process = start(existing, "--base", ref)
-    output = process.stdout.read()
-    assert process.wait() == 1
+    output = refusal(existing, "--base", ref)
     assert message in output
     assert "Rehearsing" not in output
 

@@ -12,7 +12,7 @@ from pulumi_gpu_cluster.review.formats import FORMATS
 from pulumi_gpu_cluster.review.report import Report
 from pulumi_gpu_cluster.spec import check_content, read_stack_file, validate
 from pulumi_gpu_cluster.stackfile.explanations import fields_at, type_at
-from stack_files import AKS, SHIPPED, edited, pool, stack_text
+from stack_files import AKS, SHIPPED, THOROUGH, edited, pool, stack_text
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200, suppress_health_check=HealthCheck)
 CONFIGS = [read_stack_file(file.read_bytes()).config for file in SHIPPED]
@@ -93,7 +93,8 @@ SMALLEST = [
 @pytest.mark.parametrize("key", fields_at(()))
 def test_each_awkward_value_at_each_key(key):
     assert all(validate(config).spec for config in SMALLEST)
-    for path, value in product([key, *key_paths((key,))], AWKWARD):
+    pairs = list(product([key, *key_paths((key,))], AWKWARD))
+    for path, value in pairs if THOROUGH else pairs[::7]:  # a stride that gives each key other values
         for config in SMALLEST:
             verdict = validate(edited(config, {path: value}))
             assert_explained(verdict)

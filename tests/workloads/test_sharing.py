@@ -5,7 +5,8 @@ import pytest
 import yaml
 
 from mocks import KUBECONFIG, run_program
-from pulumi_gpu_cluster import GpuCluster, GpuClusterArgs, GpuPool, Sharing, SharingArgs, TeamSpec
+from programs import run_stack
+from pulumi_gpu_cluster import GpuPool, Sharing, SharingArgs, TeamSpec
 from pulumi_gpu_cluster.addons.sharing.queues import Queues
 from pulumi_gpu_cluster.addons.sharing.scripts.default_requests import patch_for
 from pulumi_gpu_cluster.review.changes import changes
@@ -31,7 +32,7 @@ def said(edits):
 
 
 def run_of(edits=None):
-    return run_program(lambda: GpuCluster("gpu", GpuClusterArgs.model_validate(edited(STACK, edits or {}))).outputs)
+    return run_stack(edited(STACK, edits or {}))
 
 
 @pytest.mark.parametrize(

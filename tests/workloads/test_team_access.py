@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -42,14 +41,14 @@ STACKS = {
 }
 
 
-@cache
 def exported(stack):
     return json.dumps(run_stack(STACKS[stack]).result)
 
 
 @pytest.fixture
-def api():
+def api(monkeypatch):
     """An API server that issues a new token each time."""
+    monkeypatch.setenv("SSL_CERT_FILE", os.devnull)  # no public CA is needed, and reading them all is slow
     state = SimpleNamespace(asked=[], most_seconds=10**9, answer=None)
 
     def respond(request):

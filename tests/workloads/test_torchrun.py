@@ -6,7 +6,6 @@ import shutil
 import socket
 import subprocess
 from contextlib import suppress
-from functools import cache
 
 import psutil
 import pytest
@@ -18,7 +17,6 @@ from stack_files import edited
 STEPS = 400
 
 
-@cache
 def container():
     config = edited(stack_config("crusoe-work"), {"workerSizes.node.gpus": 2})
     config["jobs"]["pretrain"]["command"] += f" {STEPS}"

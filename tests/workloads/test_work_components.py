@@ -1,7 +1,6 @@
 """The objects of services, prefetching and secrets, on mocks."""
 
 import json
-from functools import cache
 
 import pulumi
 import pytest
@@ -14,7 +13,6 @@ from stack_files import edited
 TRAIN = GpuPool(name="train", gpu="mi300x")
 
 
-@cache
 def shipped(cloud):
     return run_stack(stack_config(f"{cloud}-work"))
 
