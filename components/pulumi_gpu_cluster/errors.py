@@ -13,7 +13,7 @@
 Any other exception is a bug. Nothing catches it, so it shows its traceback.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -111,3 +111,9 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     if close := get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7):
         return f"did you mean {by_lower_case[close[0]]}?"
     return f"use one of {', '.join(by_lower_case.values())}" if by_lower_case else "declare it first"
+
+
+def some(names: Sequence[str], shown: int = 3) -> str:
+    """The first few names, as in "a, b, c and 2 more"."""
+    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + more

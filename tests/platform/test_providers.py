@@ -16,4 +16,6 @@ def test_every_dynamic_provider_is_where_states_look_for_it():
     for module in pkgutil.walk_packages(pulumi_gpu_cluster.__path__, "pulumi_gpu_cluster."):
         import_module(module.name)
     found = {f"{each.__module__}:{each.__qualname__}" for each in descendants(Provider)}
-    assert {name for name in found if name.startswith("pulumi_gpu_cluster.")} == FIRST_RELEASE | ADDED_LATER
+    assert {
+        name for name in found if name.startswith("pulumi_gpu_cluster.") and ".providers.base:" not in name
+    } == FIRST_RELEASE | ADDED_LATER

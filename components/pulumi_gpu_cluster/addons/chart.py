@@ -97,6 +97,7 @@ class ChartComponent(Component):
         self.release = self.add_release(f"{name}-release", chart, args, version, merged(*values), after)
         """The Helm release, for other resources to depend on."""
         self.namespace = self.release.id.apply(lambda _: chart.namespace)
+        self.register_outputs({"namespace": self.namespace})
 
     def add_release(
         self,

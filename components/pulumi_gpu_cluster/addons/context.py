@@ -48,7 +48,7 @@ class Context:
 
     @property
     def pools(self) -> tuple[GpuPool, ...]:
-        return tuple(self.stack.gpu_pools.values())
+        return self.stack.all_pools
 
     @property
     def controller_pools(self) -> tuple[GpuPool, ...]:

@@ -10,7 +10,6 @@ from ..errors import Problem, warn
 from ..spec.change import Change, Effect, Harmless, keys_under, value_of
 from ..spec.charge import Charge
 from ..spec.inputs import OrOutput
-from ..spec.pools import GpuPool
 from ..spec.stack import StackSpec
 
 
@@ -106,8 +105,8 @@ class AddOn:
         """What the cloud bills for it."""
         return ()
 
-    def changes(self, before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Iterable[Effect]:
-        """What an edit disrupts. `kept` are the pools whose nodes keep running."""
+    def changes(self, before: StackSpec, after: StackSpec) -> Iterable[Effect]:
+        """What an edit disrupts."""
         return ()
 
 
@@ -135,7 +134,7 @@ class ChartAddOn(AddOn):
             message = "the GPUs need this, and a new cluster does not have it"
             yield warn(key, message, "remove this key, unless you install it another way")
 
-    def changes(self, before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Iterator[Effect]:
+    def changes(self, before: StackSpec, after: StackSpec) -> Iterator[Effect]:
         key, old, new = self.key, self.settings(before), self.settings(after)
         if self.is_used(before) and old.install and not new.install:
             message = f"The stack's own copy is uninstalled, and {self.provides} with it."
@@ -159,7 +158,7 @@ class ChartAddOn(AddOn):
 
 def namespace_removal(key: str, namespace: str, after: StackSpec) -> Change:
     """What happens to a team's or SkyPilot's namespace when the stack file no longer asks for it."""
-    used_by_skypilot = namespace == after.skypilot.namespace and after.skypilot.served(after.gpu_pools.values())
+    used_by_skypilot = namespace == after.skypilot.namespace and after.skypilot_pools
     if namespace in after.teams or used_by_skypilot:
         message = f"The namespace `{namespace}` stays with all that is in it, and leaves the stack."
         return Change("note", "namespace-kept", key, message, causes=keys_under(key, "createNamespace", "namespace"))

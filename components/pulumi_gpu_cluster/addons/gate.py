@@ -10,7 +10,7 @@ from ..component import Component, KubeResource, TextInput, check
 from ..diagnosis.expectation import Expectation
 from ..diagnosis.wait import is_ready, show_progress, wait
 from ..kube import refuses_credentials
-from ..providers.base import Properties, Provider, changed
+from ..providers.base import Properties, RepeatedStep, changed
 from ..spec.base import Model, Positive
 from ..spec.pools import GpuPool
 from ..spec.stack import StackSpec
@@ -53,7 +53,7 @@ class Readiness(KubeResource, module="gpu-cluster", name="Readiness"):
     """The dynamic resource behind a ReadinessGate."""
 
 
-class ReadinessProvider(Provider):
+class ReadinessProvider(RepeatedStep):
     """Waits for the pool on create and update, and reports a diff whenever the pool is not ready."""
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
@@ -66,9 +66,6 @@ class ReadinessProvider(Provider):
         repair = OperatorRepair(kubeconfig, show_progress)
         wait(kubeconfig, expected, props["timeoutSeconds"], show_progress, repair=repair)
         return dynamic.CreateResult(expected.pool, props)
-
-    def update(self, _id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(self.create(news).outs)
 
     def delete(self, _id: str, props: Properties) -> None:
         """Warns about rejected credentials: a destroy gets here first, and Pulumi's own later error names no fix."""

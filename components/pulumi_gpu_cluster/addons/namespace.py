@@ -70,7 +70,9 @@ class NamespaceKeeperProvider(Provider):
                     pulumi.log.warn(f"the namespace {name} stays, outside the stack: {reason}")
                     return
                 kube.delete(path)
-                _await_removal(kube, path)
+                # A namespace of the same name cannot be created until this one has gone.
+                if interrupt.wait_while(lambda: kube.get(path), REMOVAL_SECONDS, 0.25):
+                    pulumi.log.warn(f"a finalizer holds the namespace up; see `kubectl describe namespace {name}`")
         except KubeError as error:  # failing here would leave all that is deleted later billing
             pulumi.log.warn(f"the namespace {name} stays, as the cluster could not be asked what it holds: {error}")
 
@@ -90,15 +92,6 @@ def _reason_to_keep(kube: Kube, name: str, *, ours: bool) -> str:
     if any(kube.get(f"{path}/{each}") for each in in_use):
         return "a team or SkyPilot still uses it"
     return ""
-
-
-def _await_removal(kube: Kube, path: str) -> None:
-    """Waits for the deletion to finish, since a namespace of the same name cannot be created until then."""
-    for _ in range(REMOVAL_SECONDS * 4):
-        if not kube.get(path):
-            return
-        interrupt.pause(0.25)
-    pulumi.log.warn(f"a finalizer holds the namespace up; see `kubectl describe namespace {path.rpartition('/')[2]}`")
 
 
 class _Keeper(dynamic.Resource, module="gpu-cluster", name="NamespaceKeeper"):

@@ -9,7 +9,7 @@ from pulumi import dynamic
 from ..component import Component, TextInput, is_alone, stop
 from ..errors import Problem
 from ..kube import CRDS, Kube, KubeError
-from ..providers.base import Properties, Provider
+from ..providers.base import OneTimeStep, Properties
 from .namespace import NAMESPACE_TYPE, connect
 
 
@@ -37,7 +37,7 @@ NEEDS_PROMETHEUS = Need(
 )
 
 
-class PrerequisiteProvider(Provider):
+class PrerequisiteProvider(OneTimeStep):
     """Checks once, on create, that the cluster has a CRD."""
 
     def create(self, props: Properties) -> dynamic.CreateResult:
@@ -48,9 +48,6 @@ class PrerequisiteProvider(Provider):
                 if not kube.get(f"{CRDS}/{props['crd']}"):
                     stop(props["key"], f"the cluster has no {props['crd']}", props["fix"])
         return dynamic.CreateResult(props["crd"], {})
-
-    def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=False)
 
 
 def _check_need(props: Properties) -> None:

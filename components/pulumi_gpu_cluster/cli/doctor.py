@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from ..diagnosis.findings import format_counts, some
+from ..diagnosis.findings import format_counts
 from ..diagnosis.report import ClusterReport, SharingReport
 from ..diagnosis.snapshot import Snapshot
 from ..diagnosis.survey import survey
 from ..diagnosis.usage import NodeRow
+from ..errors import some
 from .live import add_cluster_arguments, connected
 
 FAULT, INCOMPLETE = 1, 3

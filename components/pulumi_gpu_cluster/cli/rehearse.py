@@ -156,7 +156,7 @@ def _change(rehearsal: Rehearsal, content: bytes, prediction: Comparison) -> Non
 def _prove_gpus(rehearsal: Rehearsal, own_program: bool) -> None:
     with step("GPUs, and a pod that asks for a whole node of them"):
         table = Table("pool", "GPU", "nodes", "offered", "pod bound to", box=None, pad_edge=True, padding=(0, 0, 0, 2))
-        for pool in rehearsal.spec.gpu_pools.values():
+        for pool in rehearsal.spec.all_pools:
             counts = proofs.offered(rehearsal.cluster.kube, pool) if rehearsal.cluster.kubeconfig else []
             node = "-"
             if own_program and not counts:

@@ -9,6 +9,7 @@ from typing import Any
 
 from rich.console import Console
 
+from ..errors import some
 from ..rehearsal import Rehearsal
 from ..rehearsal.charts import STAND_IN
 from ..rehearsal.engine import Result
@@ -108,7 +109,7 @@ def print_disruption(before: Observation, after: Observation) -> None:
     for noun, old, new in (("node", before.nodes, after.nodes), ("running pod", before.pods, after.pods)):
         gone = sorted((old[uid] for uid in old.keys() - new.keys()), key=lambda name: ("(" not in name, name))
         if gone:  # Those that hold GPUs first, since a long list is cut short.
-            lines.append(f"{len(gone)} of {count(len(old), noun)} went: {wording.short_list(gone, 10)}")
+            lines.append(f"{len(gone)} of {count(len(old), noun)} went: {some(gone, 10)}")
     section("Disrupted", lines, "no node and no running pod went")
     pools = sorted(before.gpus | after.gpus)
     gpus = [f"{key[0]}: {before.gpus[key]} -> {after.gpus[key]} {key[1]}" for key in pools]

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from ..catalog.gpus import AMD_PARTITION_TAINT
 from ..catalog.systems import amd_system
+from ..errors import some
 from ..spec.taints import untolerated
 from . import operands
 from .amd_config import configs_of, daemon_sets_of
-from .findings import Cause, some
+from .findings import Cause
 from .node import Node
 from .objects import DeviceConfig, Pod
 from .snapshot import Snapshot, sanitize

@@ -2,10 +2,11 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from ..errors import some
 from .objects import DeviceConfig, Pod
 from .snapshot import Snapshot
 
@@ -96,13 +97,6 @@ def with_log(cluster: Snapshot, finding: Finding) -> Finding:
         fix = "mount the kubelet's own device-plugins folder, which some distributions move, then restart the plugin"
         cause = replace(cause, id="not-registered", message=message, fix=fix)
     return Finding(cause, finding.nodes, log)
-
-
-def some(names: Sequence[str], shown: int = 3) -> str:
-    """The first few names, as in "a, b, c and 2 more"."""
-    if len(names) <= shown:
-        return ", ".join(names)
-    return f"{', '.join(names[:shown])} and {len(names) - shown} more"
 
 
 def format_counts(devices: dict[str, int]) -> str:

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from ..catalog.gpus import MIG_LABEL
-from ..errors import Forbidden
+from ..errors import Forbidden, some
 from ..spec.pools import POOL_LABEL
 from . import amd_config, amd_driver, counts, dra, operands
 from .chain import diagnose, gpu_condition
 from .expectation import Expectation
-from .findings import Cause, Finding, NodeCause, format_counts, group_findings, some
+from .findings import Cause, Finding, NodeCause, format_counts, group_findings
 from .missing import missing_nodes
 from .node import Node
 from .snapshot import Snapshot

@@ -4,10 +4,10 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 
 from ..catalog.kueue import COHORT, KUEUE_API
-from ..errors import Forbidden
+from ..errors import Forbidden, some
 from ..kube import KubeError, Object
 from ..spec.pools import POOL_LABEL
-from .findings import Cause, some
+from .findings import Cause
 from .queue_faults import controller_fault, queue_faults
 from .queue_objects import Gpus, QueuedWork, TeamQueue, quota_of
 from .queue_reasons import explain

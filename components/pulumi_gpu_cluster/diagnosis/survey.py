@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from ..catalog.gpus import VENDORS
-from ..errors import Forbidden
+from ..errors import Forbidden, some
 from ..spec.pools import POOL_LABEL
 from . import amd, amd_config, amd_driver, counts, dra, metering, operands, recognition, sharing, skypilot, usage
 from .chain import diagnose, gpu_condition
-from .findings import Cause, NodeCause, group_findings, some, with_log
+from .findings import Cause, NodeCause, group_findings, with_log
 from .node import Node, vendor_of_resource
 from .report import ClusterReport
 from .snapshot import Snapshot, group_by

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 
-from ..errors import Problem
+from ..errors import Problem, some
 from . import Kube, KubeError
-
-_MAX_NAMES = 5
 
 
 def volume_claims(kube: Kube, namespace: str | None = None) -> str:
@@ -15,9 +13,8 @@ def volume_claims(kube: Kube, namespace: str | None = None) -> str:
     names = [f"{metadata['namespace']}/{metadata['name']}" for metadata in listed]
     if not names:
         return ""
-    more = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
     noun = "claims" if len(names) > 1 else "claim"
-    return f"the volume {noun} {', '.join(names[:_MAX_NAMES])}{more}"
+    return f"the volume {noun} {some(names, 5)}"
 
 
 def cluster_loss(connect: Callable[[], Kube], key: str) -> Problem | None:

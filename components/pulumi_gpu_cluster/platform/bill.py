@@ -73,7 +73,7 @@ class Bill:
             assert stack
             self._fleet.location = location  # the file need not name a borrowed cluster's
             nodes = _system_pool(stack) | waiting
-            for pool in stack.gpu_pools.values():
+            for pool in stack.all_pools:
                 nodes[pool.name] = Nodes(pool.machine_type, pool.nodes.min, pool.nodes.max)
             lines = [
                 f"Deleting what bills: {self._describe(nodes, not stack.cluster.borrowed)}",

@@ -90,7 +90,7 @@ class GpuCluster(Component):
         *,
         before_device_configs: Callable[[pulumi.ResourceOptions], Sequence[pulumi.Resource]] | None = None,
     ) -> None:
-        self._prefix, self._args, self._pools = name, args, tuple(args.gpu_pools.values())
+        self._prefix, self._args = name, args
         history = History(name)
         warnings = _validate(args, history)
         users_own = None
@@ -117,22 +117,22 @@ class GpuCluster(Component):
         stages = Stages(name, args, self.cluster, self)
         checks = preflight(args, history, self.kubeconfig, self.child(protect=False))
         if args.cluster.gpu_nodes_only:
-            nodes = {pool.name: self._add_pool(pool, [self.cluster, *checks]) for pool in self._pools}
-            software = stages.before_pools(self._pools, [self.cluster, *nodes.values()], users_own)
+            nodes = {pool.name: self._add_pool(pool, [self.cluster, *checks]) for pool in args.all_pools}
+            software = stages.before_pools([self.cluster, *nodes.values()], users_own)
             before_gate = {pool: [nodes[pool], *software[pool]] for pool in nodes}
         else:
-            software = stages.before_pools(self._pools, [self.cluster], users_own)
-            nodes = {pool.name: self._add_pool(pool, [*software[pool.name], *checks]) for pool in self._pools}
+            software = stages.before_pools([self.cluster], users_own)
+            nodes = {pool.name: self._add_pool(pool, [*software[pool.name], *checks]) for pool in args.all_pools}
             before_gate = {pool: [nodes[pool]] for pool in nodes}
         if release and args.cluster.traits.creates_nodes:
             release.bill.create_destroy_notice(name, self, self.cluster, [*nodes.values()], waiting)
-        gates = {pool.key: self._create_gate(pool, before_gate[pool.name]) for pool in self._pools}
+        gates = {pool.key: self._create_gate(pool, before_gate[pool.name]) for pool in args.all_pools}
 
-        outputs = {"kubeconfig": self.kubeconfig, "pools": {pool.name: describe_pool(pool) for pool in self._pools}}
+        outputs = {"kubeconfig": self.kubeconfig, "pools": {pool.name: describe_pool(pool) for pool in args.all_pools}}
         # Before the last stage, whose outputs would keep these out of the state wherever a gate fails.
         self.register_outputs(outputs | stages.outputs | {"leavingPools": release.leaving if release else {}})
         steps = stages.after_gates(gates)
-        self.gates = {pool.name: steps[pool.key] for pool in self._pools}
+        self.gates = {pool.name: steps[pool.key] for pool in args.all_pools}
         self.teams, self.jobs = stages.installed("teams", Team), stages.installed("jobs", GpuJob)
         self.volumes, self.services = stages.installed("volumes", Volume), stages.installed("services", GpuService)
         self.sharing = stages.installed("sharing", Sharing).get("sharing")
@@ -146,7 +146,7 @@ class GpuCluster(Component):
     def _create_cluster(self) -> Cluster:
         args, cloud = self._args, self._args.cluster.traits
         given = {key: getattr(args.cluster, key) for key in args.cluster.model_fields_set}
-        given["pools"] = self._pools
+        given["pools"] = args.all_pools
         if args.amd.install == "managed" and "amd" in cloud.managed_add_ons:
             given["managed_add_ons"] = (cloud.managed_add_ons["amd"],)
         if any(not volume.storage_class for volume in args.volumes.values()):

@@ -39,7 +39,7 @@ class EarlyRelease:
         self._may_start = asyncio.Event()
         stored = {name: gpu for name, gpu in history.gpu_models.items() if name in fleet.pools}
         self.leaving = {name: gpu for name, gpu in stored.items() if name not in stack.pools}
-        new = [pool for pool in stack.gpu_pools.values() if not history.find(*_last_step(pool))]
+        new = [pool for pool in stack.all_pools if not history.find(*_last_step(pool))]
         self.successors = {}
         for name, gpu in self.leaving.items():
             same_model = [pool for pool in new if pool.model.name == gpu]

@@ -1,6 +1,6 @@
 """Installs the add-ons that a stack uses, one stage at a time."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,7 +12,6 @@ from ..addons.definition import AddOn, Stage
 from ..clouds.handle import Cluster
 from ..component import Component
 from ..lazy import components_of
-from ..spec.pools import GpuPool
 from ..stackfile.addons import used_add_ons
 from .args import GpuClusterArgs
 
@@ -49,7 +48,7 @@ class Stages:
             self._anchor = k8s.rbac.v1.ClusterRole(f"{name}-anchor", opts=in_cluster(cluster, parent, [cluster]))
 
     def before_pools(
-        self, pools: Sequence[GpuPool], after: Resources, users_own: Callable[[Resources], Resources] | None = None
+        self, after: Resources, users_own: Callable[[Resources], Resources] | None = None
     ) -> dict[str, Resources]:
         """Installs all that needs no GPU node, and so can fail for free. Returns what each pool must wait for.
 
@@ -64,6 +63,7 @@ class Stages:
         others = self._install(self._of(Stage.BEFORE_POOLS), after)
 
         shared = [*after, *theirs, self._anchor] if self._anchor else [*after, *theirs]
+        pools = self._stack.all_pools
         own: dict[str, Resources] = {pool.key: [] for pool in pools}
         for key, resource in [*(operators or first), *others]:  # only the end of each chain: every pool stores this
             own.get(key, shared).append(resource)

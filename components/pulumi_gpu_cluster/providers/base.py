@@ -36,6 +36,20 @@ class Provider(dynamic.ResourceProvider):
         return dynamic.UpdateResult(news)
 
 
+class RepeatedStep(Provider):
+    """Something that is done or waited for, and for which an update does the same as a create."""
+
+    def update(self, _id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(self.create(news).outs)
+
+
+class OneTimeStep(Provider):
+    """Something that is done on create, and that no edit repeats."""
+
+    def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
+        return dynamic.DiffResult(changes=False)
+
+
 def _describe_failure() -> str:
     """The message of an expected failure, or the traceback of a bug."""
     error = sys.exception()

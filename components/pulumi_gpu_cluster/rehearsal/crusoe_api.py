@@ -129,7 +129,7 @@ class CrusoeApi(CrusoeOffers):
         product = body["product_name"]
         _require(_get(self.clusters, body["cluster_id"])["state"] == "STATE_RUNNING", "the cluster is not running")
         _require(product in self.types, f"unknown product {product}")
-        given = {*self.partitions, *(pool.ib_partition_id for pool in self.spec.gpu_pools.values())} - {None}
+        given = {*self.partitions, *(pool.ib_partition_id for pool in self.spec.all_pools)} - {None}
         _require(not on_fabric(product) or body.get("transport_partition_id") in given, "a partition is needed")
         image = body.get("node_pool_version") or [*self.versions][-1]
         _require(image in self.builds("node_pool", product), f"the node image {image} is not for {product}")

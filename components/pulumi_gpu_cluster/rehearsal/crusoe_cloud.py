@@ -117,7 +117,7 @@ class CrusoeAccount:
     def types(self) -> dict[str, int]:
         """The instance types on offer, each with its slices."""
         offered = {row.name: row.gpus or row.vcpus for row in INSTANCE_TYPES if row.cloud == "crusoe"}
-        described = {pool.machine_type: pool.physical_gpus for pool in self.spec.gpu_pools.values()}
+        described = {pool.machine_type: pool.physical_gpus for pool in self.spec.all_pools}
         return {self.spec.cluster.system_instance_type.lower(): 1} | described | offered
 
     def in_use(self, instance_type: str) -> int:
@@ -221,7 +221,7 @@ class CrusoeAccount:
 
     def _hardware(self, instance_type: str) -> dict[str, Any]:
         row = find_instance_type("crusoe", instance_type)
-        pool = next((pool for pool in self.spec.gpu_pools.values() if pool.machine_type == instance_type), None)
+        pool = next((pool for pool in self.spec.all_pools if pool.machine_type == instance_type), None)
         if row and row.gpu:
             pool = GpuPool(name="any", cloud="crusoe", instance_type=instance_type)
         if not pool:

@@ -22,7 +22,7 @@ class SimulatedExisting:
         cluster, spec = self._cluster, self._spec
         cluster.start()
         cluster.add_machine(Machine("cpu-0", vcpus=16, memory_gib=64))
-        for pool in spec.gpu_pools.values():
+        for pool in spec.all_pools:
             for index in range(pool.nodes.min):
                 cluster.add_machine(self.machine(pool, index))
         cluster.install_expected(spec)
@@ -41,7 +41,7 @@ class SimulatedExisting:
     def provide_for(self, spec: StackSpec) -> None:
         """Add the nodes that this stack file describes and the cluster lacks, as their owner would have."""
         self._spec = spec
-        for pool in spec.gpu_pools.values():
+        for pool in spec.all_pools:
             machines = self._cluster.machines
             selected = sum(
                 each.pci_id in pool.pci_ids and pool.selector.items() <= each.labels.items()

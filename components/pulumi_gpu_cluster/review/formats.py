@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ..errors import Problem
+from ..errors import Problem, some
 from ..spec.change import Change, count
 from . import wording
 from .escaping import code, code_block, markdown, printable, workflow_command
@@ -51,7 +51,7 @@ def _text_lines(report: Report) -> Iterator[str]:
         yield f"  {wording.headline(report.comparison)}"
         yield from (f"    {change.impact}: {_with_key(change)}" for change in report.comparison.changes)
         if report.comparison.harmless:
-            yield f"    harmless: {wording.short_list(report.comparison.harmless)}"
+            yield f"    harmless: {some(report.comparison.harmless, wording.KEYS_SHOWN)}"
 
 
 def as_text(reports: Sequence[Report]) -> str:
@@ -63,7 +63,7 @@ def _markdown_changes(comparison: Comparison) -> Iterator[str]:
         key = f" {code(change.key)}" if change.key else ""
         yield f"- **{change.impact.capitalize()}**{key}: {markdown(change.message)}"
     if comparison.harmless:
-        yield f"- **Harmless**: {wording.short_list([code(key) for key in comparison.harmless])}"
+        yield f"- **Harmless**: {some([code(key) for key in comparison.harmless], wording.KEYS_SHOWN)}"
 
 
 def _markdown_blocks(report: Report) -> Iterator[str]:
@@ -104,7 +104,7 @@ def _annotations(report: Report) -> Iterator[str]:
             return
         lines.append(wording.headline(comparison))
         if comparison.harmless:
-            lines.append(f"Harmless: {wording.short_list(comparison.harmless)}")
+            lines.append(f"Harmless: {some(comparison.harmless, wording.KEYS_SHOWN)}")
     if stats:
         yield workflow_command("notice", lines + wording.totals(stats), file=file, title=wording.cluster_line(stats))
 

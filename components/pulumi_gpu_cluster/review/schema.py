@@ -71,7 +71,8 @@ def _docstrings(model: type[Model]) -> dict[str, str]:
 
 class _Generator(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        generated, model = super().model_schema(schema), schema["cls"]
+        generated = super().model_schema(schema)
+        model: Any = schema["cls"]
         for name, text in _docstrings(model).items():
             generated["properties"][model.model_fields[name].alias]["description"] = text
         return generated

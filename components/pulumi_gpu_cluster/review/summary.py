@@ -10,7 +10,7 @@ from ..stackfile.cost import Cost, add_on_charges, charges, total
 
 def summary(stack: StackSpec) -> dict[str, Any]:
     lines = charges(stack)
-    pools = {pool.key: pool for pool in stack.gpu_pools.values()}
+    pools = {pool.key: pool for pool in stack.all_pools}
     rows = [_machines(line) | _gpus(pools[line.key]) for line in lines if line.key in pools]
     others = {line.key: line for line in lines if line.key not in pools}
     cloud = stack.cluster.traits

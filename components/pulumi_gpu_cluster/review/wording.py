@@ -1,23 +1,19 @@
 """A summary's figures as the table and the sentences that every format shares."""
 
-from collections.abc import Sequence
 from typing import Any
 
+from ..errors import some
 from ..spec.cloud_name import clouds_by_name
 from .report import Comparison
 
 HEADINGS = ("Pool", "Instance type", "Nodes", "GPUs", "VRAM (GB)", "USD an hour")
+KEYS_SHOWN = 20
+"""The JSON format lists them all."""
 
 
 def _range(bounds: dict[str, Any], form: str = "{:,}") -> str:
     low, high = form.format(bounds["min"]), form.format(bounds["max"])
     return low if low == high else f"{low} to {high}"
-
-
-def short_list(keys: Sequence[str], most: int = 20) -> str:
-    """The first keys and a count of the rest. The JSON format lists them all."""
-    more = f" and {len(keys) - most:,} more" if len(keys) > most else ""
-    return ", ".join(keys[:most]) + more
 
 
 def cluster_line(summary: dict[str, Any]) -> str:
@@ -83,7 +79,7 @@ def totals(summary: dict[str, Any]) -> list[str]:
 def _with_unknowns(amount: str, cost: dict[str, Any]) -> str:
     if not cost["unpriced"]:
         return amount
-    unknown = f"no price for {short_list(cost['unpriced'])}"
+    unknown = f"no price for {some(cost['unpriced'], KEYS_SHOWN)}"
     return f"unknown ({unknown}); the rest is {amount}" if any(cost["hourly"].values()) else f"unknown ({unknown})"
 
 

@@ -1,14 +1,19 @@
 """One consequence of an edit, and the words that several kinds share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from operator import attrgetter
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from pydantic.alias_generators import to_snake
 
 from .cluster import ClusterSpec
+from .pools import GpuPool
+from .stack import StackSpec
+
+if TYPE_CHECKING:
+    from ..clouds.definition import ImmutableKey
 
 Impact = Literal["refused", "disrupts", "note"]
 IMPACTS = get_args(Impact)
@@ -60,6 +65,26 @@ def value_of(model: object, key: str) -> Any:
 def edited(before: object, after: object, *keys: str) -> list[str]:
     """Those of these keys whose values differ."""
     return [key for key in keys if value_of(before, key) != value_of(after, key)]
+
+
+def replacing_keys(name: str, before: StackSpec, after: StackSpec) -> "list[ImmutableKey]":
+    """The edited keys that make the cloud create this pool again."""
+    keys = []
+    for key in after.cluster.traits.replaces_pool:
+        old = key.read(before.cluster, before.gpu_pools[name])
+        new = key.read(after.cluster, after.gpu_pools[name])
+        if old != new and (new or not key.kept_when_removed):
+            keys.append(key)
+    return keys
+
+
+def kept_pools(before: StackSpec, after: StackSpec) -> Iterator[GpuPool]:
+    """The pools, as they will be, that may keep running nodes."""
+    for name, pool in after.gpu_pools.items():
+        if name not in before.pools or replacing_keys(name, before, after):
+            continue
+        if not pool.traits.creates_nodes or (pool.nodes.max and before.pools[name].nodes.max):
+            yield pool
 
 
 def listed(names: Iterable[object]) -> str:

@@ -19,6 +19,7 @@ from .addons import AddOnSpec, GateSpec, Mirror
 from .base import Amount, Model, Name, default, shorthand
 from .cluster import ClusterSpec
 from .explanations import InvalidArguments
+from .pool_index import PoolIndex
 from .pool_keys import PoolSpec
 from .pools import GpuPool
 from .secrets import Ciphertext, Host, RegistrySpec, SecretName
@@ -117,12 +118,24 @@ class StackSpec(Model):
             raise InvalidArguments.of(type(self), errors)
         return placed
 
+    @cached_property
+    def all_pools(self) -> tuple[GpuPool, ...]:
+        return tuple(self.gpu_pools.values())
+
+    @cached_property
+    def pool_index(self) -> PoolIndex:
+        return PoolIndex(self.all_pools)
+
+    @property
+    def skypilot_pools(self) -> tuple[GpuPool, ...]:
+        return self.skypilot.served(self.all_pools)
+
     def pools_of(self, vendor: str) -> tuple[GpuPool, ...]:
-        return tuple(pool for pool in self.gpu_pools.values() if pool.vendor.name == vendor)
+        return tuple(pool for pool in self.all_pools if pool.vendor.name == vendor)
 
     @property
     def rdma_pools(self) -> tuple[GpuPool, ...]:
-        return tuple(pool for pool in self.gpu_pools.values() if pool.rdma_resource)
+        return tuple(pool for pool in self.all_pools if pool.rdma_resource)
 
     @property
     def needs_cert_manager(self) -> bool:
@@ -139,6 +152,4 @@ class StackSpec(Model):
     def needs_discovery(self) -> bool:
         labels_by_rule = not self.cluster.traits.creates_nodes
         operators = {"amd": self.amd.install != "managed", "nvidia": self.nvidia.install, "intel": self.intel.install}
-        return any(
-            labels_by_rule or pool.rdma_resource or operators[pool.vendor.name] for pool in self.gpu_pools.values()
-        )
+        return any(labels_by_rule or pool.rdma_resource or operators[pool.vendor.name] for pool in self.all_pools)

@@ -96,6 +96,11 @@ class AmdDriver(Model):
     )
     """How a new driver reaches running nodes."""
 
+    @property
+    def image(self) -> OrOutput[str] | None:
+        """The repository that stores built drivers, if the file names one."""
+        return self.registry.image if self.registry else None
+
 
 class Metrics(Model):
     """AMD's Prometheus exporter for GPU metrics."""

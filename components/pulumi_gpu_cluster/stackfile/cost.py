@@ -27,7 +27,7 @@ class Cost:
 
 def charges(stack: StackSpec) -> list[Charge]:
     """The GPU pools, the cluster and the add-ons."""
-    pools = [_pool_charge(pool) for pool in stack.gpu_pools.values()]
+    pools = [_pool_charge(pool) for pool in stack.all_pools]
     return [*pools, *_cluster_charges(stack.cluster), *add_on_charges(stack)]
 
 

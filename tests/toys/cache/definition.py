@@ -26,9 +26,6 @@ class CacheAddOn(AddOn):
     uninstall_before_cluster = True
     charts = (CHART,)
 
-    def is_used(self, stack):
-        return bool(stack.cache)
-
     def secrets(self, stack):
         return [("cache.token", stack.cache.token)] if stack.cache.token else []
 
@@ -39,7 +36,7 @@ class CacheAddOn(AddOn):
     def charges(self, stack):
         return [Charge("cache", stack.cache.size_gb / 100)]
 
-    def changes(self, before, after, kept):
+    def changes(self, before, after):
         if before.cache and after.cache and after.cache.size_gb < before.cache.size_gb:
             yield Change("disrupts", "cache-emptied", "cache.sizeGb", "The cache is emptied.")
         yield Harmless("cache.sizeGb")

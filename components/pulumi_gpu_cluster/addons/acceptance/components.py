@@ -9,7 +9,7 @@ from pulumi import dynamic
 from ...component import Component, TextInput, check, stop
 from ...errors import Problem
 from ...kube import Kube
-from ...providers.base import Properties, Provider, changed
+from ...providers.base import Properties, RepeatedStep, changed
 from ...spec.pools import GpuPool
 from ...spec.secrets import PULL_SECRET
 from ..context import Context, Installed
@@ -35,24 +35,12 @@ class AcceptanceTestsArgs(ImagePullArgs):
     """Leave a node whose GPUs are in use for a later `pulumi up`, with a warning. By default it fails."""
 
 
-class AcceptanceProvider(Provider):
+class AcceptanceProvider(RepeatedStep):
     """Runs the tests on create and update. Deleting does nothing: the pods are deleted with their namespace."""
 
     __module__ = __package__  # the module path that existing Pulumi states record
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        return dynamic.CreateResult(props["plan"]["namespace"], self._run(props))
-
-    def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
-        # Nodes that release 0.1.0 has accepted have no `fabric`, and the upgrade alone tests none of them again.
-        # In a refresh, `news` is that release's too.
-        edited = set(changed({"fabric": news.get("fabric")} | olds, news)) - {"kubeconfig", "timeoutSeconds"}
-        return dynamic.DiffResult(changes=bool(edited or _untested(olds["results"])))
-
-    def update(self, _id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(self._run(news))
-
-    def _run(self, props: Properties) -> Properties:
         with Kube(props["kubeconfig"]) as kube:
             results = accept(kube, Plan.model_validate(props["plan"]), props["timeoutSeconds"], props["fabric"])
         if untested := _untested(results):
@@ -60,7 +48,14 @@ class AcceptanceProvider(Provider):
             message = f"{len(untested)} of {len(results)} nodes are not tested, as work holds their GPUs: {names}"
             fix = "run `pulumi up` when they are idle, which tests only these"
             pulumi.log.warn(str(Problem(f"pools.{props['plan']['pool']}.acceptance", message, fix)))
-        return {key: props[key] for key in ("plan", "fabric", "namespaceUid")} | {"results": results}
+        tested = {key: props[key] for key in ("plan", "fabric", "namespaceUid")}
+        return dynamic.CreateResult(props["plan"]["namespace"], tested | {"results": results})
+
+    def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
+        # Nodes that release 0.1.0 has accepted have no `fabric`, and the upgrade alone tests none of them again.
+        # In a refresh, `news` is that release's too.
+        edited = set(changed({"fabric": news.get("fabric")} | olds, news)) - {"kubeconfig", "timeoutSeconds"}
+        return dynamic.DiffResult(changes=bool(edited or _untested(olds["results"])))
 
 
 def _untested(results: Mapping[str, list[str]]) -> list[str]:

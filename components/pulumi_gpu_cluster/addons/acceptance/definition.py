@@ -1,9 +1,9 @@
 """Which acceptance tests can run, and when they run again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ...errors import Problem, warn
-from ...spec.change import Change, Effect, Harmless, edited
+from ...spec.change import Change, Effect, Harmless, edited, kept_pools
 from ...spec.inputs import OrOutput
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
@@ -24,21 +24,21 @@ class AcceptanceAddOn(AddOn):
         return any(pool.acceptance for pool in stack.pools.values())
 
     def namespaces(self, stack: StackSpec) -> Iterator[PlannedNamespace]:
-        for pool in stack.gpu_pools.values():
+        for pool in stack.all_pools:
             if pool.acceptance:
                 yield PlannedNamespace(ACCEPTANCE_PREFIX + pool.name, f"{pool.key}.acceptance")
 
     def images(self, stack: StackSpec) -> Iterator[tuple[str, OrOutput[str]]]:
-        for pool in stack.gpu_pools.values():
+        for pool in stack.all_pools:
             if pool.acceptance:
                 yield f"{pool.key}.acceptance.image", pool.acceptance.image or default_image(pool, stack.mirror)
 
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
-        for pool in stack.gpu_pools.values():
+        for pool in stack.all_pools:
             yield from acceptance_problems(pool)
 
-    def changes(self, before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Iterator[Effect]:
-        for pool in kept:
+    def changes(self, before: StackSpec, after: StackSpec) -> Iterator[Effect]:
+        for pool in kept_pools(before, after):
             old, new, key = before.pools[pool.name].acceptance, pool.acceptance, f"{pool.key}.acceptance"
             if not new:
                 yield Harmless(key)

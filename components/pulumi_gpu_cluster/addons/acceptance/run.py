@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from ...errors import Problem, Refusal
 from ...kube import NODES, Kube, KubeError, Object, label_selector, name_of
-from ...providers.interrupt import pause
+from ...providers.interrupt import pause, wait_while
 from ..summaries import RdmaSummary
 from .plan import PAIR, Plan, node_pod, pair_pods, pod_name
 
@@ -146,10 +146,8 @@ def _start_pods(kube: Kube, plan: Plan, nodes: dict[str, str], timeout: float) -
             kube.delete(f"{plan.pods}/{name}", gracePeriodSeconds=0)
         else:
             kept.add(name)
-    for _ in range(30):  # a new namespace takes no pod until it has its default ServiceAccount
-        if kube.get(f"/api/v1/namespaces/{plan.namespace}/serviceaccounts/default"):
-            break
-        pause(POLL_SECONDS)
+    # A new namespace takes no pod until it has its default ServiceAccount.
+    wait_while(lambda: not kube.get(f"/api/v1/namespaces/{plan.namespace}/serviceaccounts/default"), 60)
     for name in nodes.keys() - kept:
         kube.post(plan.pods, node_pod(plan, name, nodes[name], timeout))
 

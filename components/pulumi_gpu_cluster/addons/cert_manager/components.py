@@ -36,7 +36,6 @@ class CertManager(ChartComponent):
             args.helm_values,
             logins=logins,
         )
-        self.register_outputs({"namespace": self.namespace})
 
 
 def install(context: Context) -> Installed:

@@ -42,7 +42,6 @@ class NodeFeatureDiscovery(ChartComponent):
             args.helm_values,
             logins=logins,
         )
-        self.register_outputs({"namespace": self.namespace})
 
 
 def install(context: Context) -> Installed:

@@ -45,7 +45,7 @@ class DiscoveryAddOn(ChartAddOn):
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
         yield from super().problems(stack)
         if stack.discovery.install:
-            yield from discovery_problems(stack.discovery.helm_values, list(stack.gpu_pools.values()))
+            yield from discovery_problems(stack.discovery.helm_values, stack.all_pools)
 
 
 def discovery_problems(helm_values: Values, pools: Sequence[GpuPool]) -> Iterator[Problem]:

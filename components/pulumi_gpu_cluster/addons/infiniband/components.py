@@ -95,7 +95,6 @@ class InfiniBand(ChartComponent):
             },
             opts=after,
         )
-        self.register_outputs({"namespace": self.namespace})
 
 
 def install(context: Context) -> Installed:

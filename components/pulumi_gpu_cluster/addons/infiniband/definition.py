@@ -1,10 +1,9 @@
 """The chart of NVIDIA's network operator, and what turning it on or off disrupts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ...catalog.charts import Chart
-from ...spec.change import Change, Effect
-from ...spec.pools import GpuPool
+from ...spec.change import Change, Effect, kept_pools
 from ...spec.stack import StackSpec
 from ..definition import AddOn, Stage
 
@@ -30,8 +29,8 @@ class InfiniBandAddOn(AddOn):
     def is_used(self, stack: StackSpec) -> bool:
         return bool(stack.rdma_pools)
 
-    def changes(self, before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Iterator[Effect]:
-        for new in kept:
+    def changes(self, before: StackSpec, after: StackSpec) -> Iterator[Effect]:
+        for new in kept_pools(before, after):
             old, key = before.gpu_pools[new.name], f"{new.key}.infiniband"
             if new.rdma_resource and not old.rdma_resource:
                 message = (

@@ -1,12 +1,10 @@
 """Jobs as an add-on, and which edits stop a job or run it again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ...errors import Problem
 from ...spec.change import Change, Effect, Harmless, keys_under
 from ...spec.inputs import OrOutput
-from ...spec.pool_index import PoolIndex
-from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
 from ..images import default_image
 from ..work.add_on import WorkAddOn
@@ -32,16 +30,16 @@ class JobsAddOn(WorkAddOn):
             yield f"jobs.{name}.image", job.image or default_image(sizes[job.size].pool, stack.mirror)
 
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
-        pools, sizes = PoolIndex(stack.gpu_pools.values()), placed_sizes(stack)
+        sizes = placed_sizes(stack)
         for name, job in stack.jobs.items():
             key, size = f"jobs.{name}", sizes.get(job.size)
             yield from reference_problems(key, job, stack)
             if size:
                 yield from job_problems(key, job, size.pool, size.gpus)
                 gpus = size.gpus * (job.nodes or 1)
-                yield from team_problems(key, "the job needs", gpus, job.team, size.pool, stack, pools)
+                yield from team_problems(key, "the job needs", gpus, job.team, size.pool, stack)
 
-    def changes(self, before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Iterator[Effect]:
+    def changes(self, before: StackSpec, after: StackSpec) -> Iterator[Effect]:
         old_pods, new_pods = Pods(before), Pods(after)
         for name, old in before.jobs.items():
             key, new = f"jobs.{name}", after.jobs.get(name)

@@ -121,7 +121,7 @@ def _rates(pool: GpuPool) -> PoolRates:
 
 def install(context: Context) -> Installed:
     stack = context.stack
-    skypilots = (stack.skypilot.namespace,) if stack.skypilot.served(context.pools) else ()
+    skypilots = (stack.skypilot.namespace,) if stack.skypilot_pools else ()
     args = MeteringArgs(
         kubeconfig=context.cluster.kubeconfig,
         pools=context.pools,

@@ -1,12 +1,11 @@
 """Metering as an add-on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ...catalog.work import PYTHON_IMAGE
 from ...errors import Problem
 from ...meter.names import NAMESPACE
 from ...spec.change import Effect
-from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
 from ..definition import AddOn, Stage
 from ..images import chart_image
@@ -31,9 +30,9 @@ class MeteringAddOn(AddOn):
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
         if "metering" in stack.model_fields_set and not stack.metering:
             yield Problem(self.key, f"{stack.needs_meter} needs the meter", "remove one of the two keys")
-        yield from rules.problems(tuple(stack.gpu_pools.values()), stack.teams, stack.working_hours)
+        yield from rules.problems(stack.all_pools, stack.teams, stack.working_hours)
 
-    def changes(self, before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Iterator[Effect]:
+    def changes(self, before: StackSpec, after: StackSpec) -> Iterator[Effect]:
         yield from changes.switch_changes(before, after)
         yield from changes.budget_changes(before, after)
         yield from changes.time_changes(before, after)

@@ -60,7 +60,6 @@ class PrometheusStack(ChartComponent):
             args.helm_values,
             logins=logins,
         )
-        self.register_outputs({"namespace": self.namespace})
 
 
 class GpuMonitoringArgs(Model):

@@ -1,11 +1,10 @@
 """Monitoring as an add-on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ...catalog.charts import Chart
 from ...errors import Problem, warn
 from ...spec.change import Change, Effect
-from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
 from ...spec.vendors import AmdSpec, Metrics
 from ..definition import ChartAddOn, Stage
@@ -60,14 +59,14 @@ class MonitoringAddOn(ChartAddOn):
             message = "the cluster's Prometheus may ignore monitors and rules labelled `release: kube-prometheus-stack`"
             yield warn("monitoring.labels", message, "give the labels that it selects, such as its own release's name")
         scraped = with_exporter(stack).service_monitor
-        blind = [pool.name for pool in stack.gpu_pools.values() if not (scraped and pool.vendor.name == "amd")]
+        blind = [pool.name for pool in stack.all_pools if not (scraped and pool.vendor.name == "amd")]
         if blind:
             message = f"health, ECC errors, heat and activity come from AMD's exporter, which {blind[0]} does not get"
             yield warn(self.key, message, "use AMD's operator with `amd.metrics` left out, or watch them another way")
 
-    def changes(self, before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Iterator[Effect]:
+    def changes(self, before: StackSpec, after: StackSpec) -> Iterator[Effect]:
         if before.monitoring and after.monitoring:
-            yield from super().changes(before, after, kept)
+            yield from super().changes(before, after)
         elif after.monitoring:
             message = "The alerts and the dashboard are added. Running work stays."
             yield Change("note", "software-added", self.key, message, causes=("monitoring.*",))

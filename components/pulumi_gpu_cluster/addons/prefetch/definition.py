@@ -41,7 +41,7 @@ class PrefetchAddOn(AddOn):
 
 
 def prefetching(stack: StackSpec) -> list[GpuPool]:
-    return [pool for pool in stack.gpu_pools.values() if pool.prefetch is not None]
+    return [pool for pool in stack.all_pools if pool.prefetch is not None]
 
 
 def prefetch_problems(pool: GpuPool, images: Sequence[OrOutput[str]]) -> Iterator[Problem]:

@@ -1,11 +1,10 @@
 """Services as an add-on, and which edits restart or stop one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ...errors import Problem
 from ...spec.change import Change, Effect, Harmless, count
 from ...spec.inputs import OrOutput
-from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
 from ..work.add_on import WorkAddOn
 from ..work.changes import Pods
@@ -26,7 +25,7 @@ class ServicesAddOn(WorkAddOn):
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
         return problems_in_stack(stack)
 
-    def changes(self, before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Iterator[Effect]:
+    def changes(self, before: StackSpec, after: StackSpec) -> Iterator[Effect]:
         yield Harmless(*(f"services.{name}" for name in after.services if name not in before.services))
         if not before.services:
             return

@@ -10,7 +10,7 @@ from ...diagnosis.work import service_row
 from ...errors import Problem, Refusal
 from ...kube import Kube, KubeError
 from ...meter.rounds import ROUND_SECONDS
-from ...providers.base import Properties, Provider, changed
+from ...providers.base import Properties, RepeatedStep, changed
 from ...providers.interrupt import pause
 
 POLL_SECONDS = 2.0
@@ -18,7 +18,7 @@ LIFT_SECONDS = 3 * ROUND_SECONDS
 """Time for the meter to lift a hold, where the same `pulumi up` has raised the limit."""
 
 
-class RolloutProvider(Provider):
+class RolloutProvider(RepeatedStep):
     """Waits whenever the Deployment changes. In between, a service that is down or queued holds up no `pulumi up`."""
 
     def create(self, props: Properties) -> dynamic.CreateResult:
@@ -28,9 +28,6 @@ class RolloutProvider(Provider):
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
         return dynamic.DiffResult(bool({"uid", "generation"} & {*changed(olds, news)}))
-
-    def update(self, _id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(self.create(news).outs)
 
 
 class Rollout(dynamic.Resource, module="gpu-cluster", name="Rollout"):

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from ...catalog.charts import version_key
 from ...catalog.work import VLLM_LEAST_DRIVER
 from ...errors import Problem, warn
-from ...spec.pool_index import PoolIndex
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
 from ..images import image_problems
@@ -62,7 +61,7 @@ def _model_problems(key: str, service: ServiceSettings, pool: GpuPool, gpus: int
 
 
 def problems_in_stack(stack: StackSpec) -> Iterator[Problem]:
-    pools, sizes = PoolIndex(stack.gpu_pools.values()), placed_sizes(stack)
+    sizes = placed_sizes(stack)
     by_pool, by_team = Counter[str](), Counter[tuple[str | None, str]]()  # a service never gives its GPUs back
     for name, service in stack.services.items():
         key, size = f"services.{name}", sizes.get(service.size)
@@ -79,7 +78,7 @@ def problems_in_stack(stack: StackSpec) -> Iterator[Problem]:
         by_team[service.team, pool.name] += gpus
         held = by_team[service.team, pool.name]
         subject = "the service needs" if held == gpus else "with those before it, the service needs"
-        yield from team_problems(key, subject, held, service.team, pool, stack, pools)
+        yield from team_problems(key, subject, held, service.team, pool, stack)
         if gpus <= capacity(pool) < by_pool[pool.name] and gpus:
             message = f"the services need {by_pool[pool.name]} {pool.resource}, and {pool.name} has {capacity(pool)}"
             fix = f"run fewer copies, or raise {pool.key}.nodes"

@@ -29,7 +29,7 @@ def switch_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
 
 
 def share_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
-    pools = [pool for pool in after.gpu_pools.values() if pool.name in before.pools]
+    pools = [pool for pool in after.all_pools if pool.name in before.pools]
     for name, new in after.teams.items():
         key, old = f"teams.{name}", before.teams.get(name)
         yield Harmless(f"{key}.borrow")
@@ -45,7 +45,7 @@ def share_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
 
 
 def flavor_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
-    old, new = (Queues(tuple(stack.gpu_pools.values()), {}).flavors for stack in (before, after))
+    old, new = (Queues(stack.all_pools, {}).flavors for stack in (before, after))
     replaced = [name for name in new if name in old and old[name]["metadata"] != new[name]["metadata"]]
     if replaced:
         message = (

@@ -1,12 +1,11 @@
 """Sharing as an add-on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ...catalog.kueue import KUEUE, KUEUE_IMAGE, WEBHOOK_NAMESPACE
 from ...catalog.work import PYTHON_IMAGE
 from ...errors import Problem, warn
 from ...spec.change import Change, Effect
-from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
 from ..definition import ChartAddOn, Stage
 from ..images import chart_image, overrides_images
@@ -33,7 +32,7 @@ class SharingAddOn(ChartAddOn):
 
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
         settings = self.settings(stack)
-        yield from rules.share_problems(tuple(stack.gpu_pools.values()), stack.teams)
+        yield from rules.share_problems(stack.all_pools, stack.teams)
         yield from admission_policy_problems("sharing", stack.cluster.version)
         if settings.install:
             yield from rules.release_problems(settings.version, settings.helm_values)
@@ -47,7 +46,7 @@ class SharingAddOn(ChartAddOn):
             )
             yield warn("sharing", message, "make each namespace with GPU work a team, with `createNamespace: false`")
 
-    def changes(self, before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Iterator[Effect]:
+    def changes(self, before: StackSpec, after: StackSpec) -> Iterator[Effect]:
         yield from changes.switch_changes(before, after)
         yield from changes.share_changes(before, after)
         if not (before.sharing and after.sharing):
@@ -57,4 +56,4 @@ class SharingAddOn(ChartAddOn):
             message = "The queues cannot move to another Kueue. Turn sharing off in one run, and on again in the next."
             yield Change("refused", "software-changed", "sharing.install", message, causes=("sharing.*",))
         else:
-            yield from super().changes(before, after, kept)
+            yield from super().changes(before, after)

@@ -48,4 +48,3 @@ class Kueue(ChartComponent):
         )
         revision = self.release.status.apply(lambda status: status and status.revision)
         _ChartFixes(KueueChartProvider(), f"{name}-chart-fixes", args.kubeconfig, {"revision": revision}, self.child())
-        self.register_outputs({"namespace": self.namespace})

@@ -1,6 +1,5 @@
 """The steps of sharing that no Kubernetes object expresses."""
 
-import time
 from collections.abc import Callable
 
 import pulumi
@@ -9,9 +8,9 @@ from pulumi import dynamic
 from ...catalog.kueue import DEFAULT_QUEUE, KUEUE, KUEUE_API, QUEUE_LABEL, QUEUED_LABEL
 from ...component import stop
 from ...errors import Problem
-from ...kube import Kube, KubeError, Object, labels_of, name_of
-from ...providers.base import Properties, Provider, failures
-from ...providers.interrupt import pause
+from ...kube import Kube, KubeError, Object, conditions_of, labels_of, name_of
+from ...providers.base import Properties, Provider, RepeatedStep, failures
+from ...providers.interrupt import pause, wait_while
 
 START_SECONDS, NOTICE_SECONDS = 120, 20
 """How long Kueue may take to answer at all, and to notice a new queue."""
@@ -22,17 +21,16 @@ _PROBE = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "ne
 
 def _wait(obstacle: Callable[[], str], seconds: float) -> str:
     """Returns what is still in the way when the time is up, or nothing."""
-    deadline = time.monotonic() + seconds
-    while True:
+
+    def obstacle_or_outage() -> str:
         try:
-            found = obstacle()
+            return obstacle()
         except KubeError as error:
             if not error.retryable:
                 raise
-            found = str(error)
-        if not found or time.monotonic() > deadline:
-            return found
-        pause(0.5)
+            return str(error)
+
+    return wait_while(obstacle_or_outage, seconds)
 
 
 def _dry_run(kube: Kube, path: str, spec: Object) -> Object:
@@ -64,8 +62,8 @@ class KueueReadyProvider(Provider):
         return dynamic.CreateResult("kueue", props)
 
 
-class KueueChartProvider(Provider):
-    """Removes objects of the chart that would do harm, and that no value turns off."""
+class KueueChartProvider(RepeatedStep):
+    """Removes objects of the chart that would do harm, and that no value turns off. Each upgrade brings them back."""
 
     def create(self, props: Properties) -> dynamic.CreateResult:
         """While Kueue is down, its APIServices would keep every namespace of the cluster from being deleted."""
@@ -75,10 +73,6 @@ class KueueChartProvider(Provider):
                 if name.endswith(".visibility.kueue.x-k8s.io"):
                     kube.delete(f"{path}/{name}")
         return dynamic.CreateResult("kueue", props)
-
-    def update(self, _id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
-        """Each upgrade brings them back."""
-        return dynamic.UpdateResult(self.create(news).outs)
 
     def delete(self, _id: str, props: Properties) -> None:
         """Kubernetes recreates an aggregated role that is deleted along with its parts, and Helm then waits in vain."""
@@ -121,7 +115,7 @@ def _set_queued(kube: Kube, team: str, *, on: bool) -> None:
 
 def _why_not_queued(kube: Kube, team: str) -> str:
     queue = kube.get(f"{_KUEUE}/clusterqueues/{team}") or {}
-    active = {each["type"]: each for each in queue.get("status", {}).get("conditions", ())}.get("Active", {})
+    active = conditions_of(queue).get("Active", {})
     if active.get("status") != "True":
         return f"its ClusterQueue is not active: {active.get('message', 'Kueue has not looked at it')}"
     probes = {

@@ -16,14 +16,14 @@ from pulumi import dynamic
 from ...catalog.kueue import QUEUED_LABEL, WEBHOOK_LABEL, WEBHOOK_NAMESPACE
 from ...catalog.work import PYTHON_IMAGE
 from ...component import Component
-from ...providers.base import Properties, Provider
+from ...providers.base import OneTimeStep, Properties
 from ..pods import RESTRICTED_CONTAINER, RESTRICTED_POD
 from ..registry_secret import ImagePullArgs, pull_secrets_for
 
 _SERVICE, _PORT = "default-requests", 8443
 
 
-class CertificateProvider(Provider):
+class CertificateProvider(OneTimeStep):
     """Issues a self-signed certificate that outlasts the cluster, since nothing would renew it."""
 
     def create(self, props: Properties) -> dynamic.CreateResult:
@@ -41,9 +41,6 @@ class CertificateProvider(Provider):
         private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
         issued = {"bundle": base64.b64encode(certificate).decode(), "pem": (private + certificate).decode()}
         return dynamic.CreateResult(props["host"], props | issued)
-
-    def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=False)
 
 
 class _Certificate(dynamic.Resource, module="gpu-cluster", name="WebhookCertificate"):

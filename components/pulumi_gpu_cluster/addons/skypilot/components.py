@@ -182,11 +182,10 @@ def _task(pool: GpuPool, mirror: Mirror) -> dict[str, Any]:
 
 
 def install(context: Context) -> Installed:
-    settings = context.stack.skypilot
-    if not settings.served(context.pools):
+    if not context.stack.skypilot_pools:
         return {}
     args = SkyPilotKitArgs(
-        **dict(settings), kubeconfig=context.cluster.kubeconfig, pools=context.pools, **context.image_args
+        **dict(context.stack.skypilot), kubeconfig=context.cluster.kubeconfig, pools=context.pools, **context.image_args
     )
     kit = SkyPilotKit(f"{context.prefix}-skypilot", args, context.options())
     context.outputs.update(skypilot=kit.summary, skypilotKubeconfig=kit.kubeconfig)

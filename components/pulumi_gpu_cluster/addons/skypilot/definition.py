@@ -21,15 +21,15 @@ class SkyPilotAddOn(AddOn):
         return stack.skypilot.enabled
 
     def namespaces(self, stack: StackSpec) -> Iterator[PlannedNamespace]:
-        if stack.skypilot.served(stack.gpu_pools.values()):
+        if stack.skypilot_pools:
             yield skypilot_namespace(stack.skypilot)
 
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
-        return skypilot_problems(stack.skypilot, tuple(stack.gpu_pools.values()))
+        return skypilot_problems(stack.skypilot, stack.all_pools)
 
-    def changes(self, before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Iterator[Effect]:
-        old = before.skypilot.served(before.gpu_pools.values())
-        new = after.skypilot.served(after.gpu_pools.values())
+    def changes(self, before: StackSpec, after: StackSpec) -> Iterator[Effect]:
+        old = before.skypilot_pools
+        new = after.skypilot_pools
         if old and (not new or before.skypilot.namespace != after.skypilot.namespace):
             yield namespace_removal("skypilot", before.skypilot.namespace, after)
         if not (old and new):

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from ...spec.change import Change, Effect, Harmless, keys_under, listed, unless_protected
-from ...spec.pool_index import PoolIndex
 from ...spec.stack import StackSpec
 from ..definition import namespace_removal
 from .keys import Members
@@ -19,7 +18,6 @@ def namespace_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
 
 
 def quota_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
-    old_pools, new_pools = PoolIndex(before.gpu_pools.values()), PoolIndex(after.gpu_pools.values())
     for name, team in after.teams.items():
         key, old = f"teams.{name}", before.teams.get(name)
         if not old and not team.create_namespace:
@@ -29,7 +27,7 @@ def quota_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
         elif not old:
             yield Harmless(key)
         elif not after.sharing:
-            had, has = old.granted(old_pools), team.granted(new_pools)
+            had, has = old.granted(before.pool_index), team.granted(after.pool_index)
             yield _quota_change(key, "gpus" if old.vram == team.vram else "vram", had, has)
     yield Harmless(*(f"teams.{name}" for name in before.teams if name not in after.teams))  # its quota is lifted
 

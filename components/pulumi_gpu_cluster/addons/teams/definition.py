@@ -1,11 +1,9 @@
 """Teams as an add-on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ...errors import Problem
 from ...spec.change import Effect
-from ...spec.pool_index import PoolIndex
-from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
 from ..definition import AddOn, PlannedNamespace, Stage
 from . import changes, rules
@@ -24,12 +22,11 @@ class TeamsAddOn(AddOn):
 
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
         yield from rules.absent_namespaces(stack)
-        pools = PoolIndex(stack.gpu_pools.values())
         for name, team in stack.teams.items():
-            yield from rules.team_problems(name, team, pools, stack.sharing is not None)
+            yield from rules.team_problems(name, team, stack.pool_index, stack.sharing is not None)
             yield from rules.access_problems(name, team, stack)
 
-    def changes(self, before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Iterator[Effect]:
+    def changes(self, before: StackSpec, after: StackSpec) -> Iterator[Effect]:
         yield from changes.namespace_changes(before, after)
         yield from changes.quota_changes(before, after)
         yield from changes.access_changes(before, after)

@@ -17,7 +17,7 @@ def absent_namespaces(stack: StackSpec) -> Iterator[Problem]:
     if not stack.cluster.traits.creates_cluster(stack.cluster):
         return
     present = set(_BUILT_IN_NAMESPACES)
-    if stack.skypilot.served(stack.gpu_pools.values()):
+    if stack.skypilot_pools:
         present.add(stack.skypilot.namespace)
     for name, team in stack.teams.items():
         if not team.create_namespace and name not in present:
@@ -74,7 +74,7 @@ def access_problems(name: str, team: TeamSpec, stack: StackSpec) -> Iterator[Pro
         yield from stack.cluster.traits.member_problems(stack.cluster, f"{key}.members", team.members)
     if not stack.sharing and not team.privileged and any(pool.infiniband for pool in stack.pools.values()):
         yield from admission_policy_problems(f"{key}.members", stack.cluster.version)
-    is_skypilots = name == stack.skypilot.namespace and stack.skypilot.served(stack.gpu_pools.values())
+    is_skypilots = name == stack.skypilot.namespace and stack.skypilot_pools
     if is_skypilots and team.privileged != stack.skypilot.privileged:
         message = "this is SkyPilot's namespace, and skypilot.privileged says otherwise"
         yield Problem(f"{key}.privileged", message, "give the two the same value")

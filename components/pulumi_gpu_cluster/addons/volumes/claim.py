@@ -1,18 +1,14 @@
 """Makes, grows and deletes a volume's claim through the API server."""
 
-import time
-from collections.abc import Callable
-
 from ...catalog.work import VOLUME_LABEL
 from ...diagnosis.snapshot import Snapshot
 from ...diagnosis.work import volume_row
 from ...errors import Problem, Refusal
-from ...kube import Kube, Object, labels_of, name_of
-from ...providers.interrupt import pause
+from ...kube import Kube, Object, conditions_of, labels_of, name_of
+from ...providers.interrupt import wait_while
 from ...spec.base import Model
 from .keys import spelt
 
-POLL_SECONDS = 0.5
 REMOVAL_SECONDS = 120
 _VOLUMES = "/api/v1/persistentvolumes"
 
@@ -89,7 +85,7 @@ def provide(kube: Kube, claim: Claim, owner: str, seconds: float) -> None:
         kube.post(claim.path.rpartition("/")[0], {"metadata": metadata, "spec": spec})
     elif _gib(live["spec"]["resources"]["requests"]) < claim.gib:
         kube.patch(claim.path, {"spec": request})
-    if not _wait(lambda: is_settled(kube, claim), seconds):
+    if wait_while(lambda: not is_settled(kube, claim), seconds):
         live = kube.get(claim.path)
         state = volume_row(Snapshot(kube), live).message if live else "it was deleted"
         fix = f"see `kubectl describe persistentvolumeclaim --namespace {claim.namespace} {claim.name}`"
@@ -106,7 +102,7 @@ def is_settled(kube: Kube, claim: Claim) -> bool:
     if status["phase"] == "Pending":
         storage_class = kube.get(f"/apis/storage.k8s.io/v1/storageclasses/{claim.storage_class}") or {}
         return storage_class.get("volumeBindingMode") == "WaitForFirstConsumer"
-    grows_on_mount = any(each["type"] == "FileSystemResizePending" for each in status.get("conditions", ()))
+    grows_on_mount = "FileSystemResizePending" in conditions_of(live)
     return status["phase"] == "Bound" and (_gib(status["capacity"]) >= claim.gib or grows_on_mount)
 
 
@@ -145,12 +141,12 @@ def remove(kube: Kube, claim: Claim) -> str:
             kube.delete(f"{pods}/{name_of(pod)}", gracePeriodSeconds=0)  # its node may be gone
     volume = live["spec"].get("volumeName", "")
 
-    def has_gone() -> bool:
+    def remains() -> bool:
         left = kube.get(f"{_VOLUMES}/{volume}") if volume else None
         is_deleted_too = left and left["spec"]["persistentVolumeReclaimPolicy"] == "Delete"
-        return not kube.get(claim.path) and not is_deleted_too
+        return bool(kube.get(claim.path) or is_deleted_too)
 
-    _wait(has_gone, REMOVAL_SECONDS)
+    wait_while(remains, REMOVAL_SECONDS)
     return volume if volume and kube.get(f"{_VOLUMES}/{volume}") else ""
 
 
@@ -158,12 +154,3 @@ def _gib(resources: Object) -> float:
     from kubernetes.utils import parse_quantity  # slow to import, and only a provider gets here
 
     return float(parse_quantity(resources["storage"])) / 2**30
-
-
-def _wait(condition: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        pause(POLL_SECONDS)
-    return True

@@ -1,13 +1,12 @@
 """Volumes as an add-on: the sizes that a cloud refuses, their price, and the edits that would lose one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from math import ceil
 
 from ...catalog.storage import SharedStorage
 from ...errors import Problem
 from ...spec.change import Change, Effect, Harmless
 from ...spec.charge import HOURS_A_MONTH, Charge
-from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
 from ..definition import AddOn, Stage
 from ..work.rules import suggestion
@@ -41,7 +40,7 @@ class VolumesAddOn(AddOn):
     def charges(self, stack: StackSpec) -> list[Charge]:
         return [charge(name, volume, stack) for name, volume in stack.volumes.items()]
 
-    def changes(self, before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Iterator[Effect]:
+    def changes(self, before: StackSpec, after: StackSpec) -> Iterator[Effect]:
         yield Harmless(*(f"volumes.{name}" for name in after.volumes if name not in before.volumes))
         for name, old in before.volumes.items():
             key, new = f"volumes.{name}", after.volumes.get(name)

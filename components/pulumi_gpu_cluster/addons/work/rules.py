@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator
 
 from ...errors import Problem, did_you_mean, warn
 from ...spec.inputs import plain
-from ...spec.pool_index import PoolIndex
 from ...spec.pools import GpuPool
 from ...spec.secrets import set_secret_command
 from ...spec.stack import StackSpec
@@ -61,7 +60,7 @@ def reference_problems(key: str, work: JobSpec | ServiceSpec, stack: StackSpec) 
 
 
 def team_problems(
-    key: str, subject: str, gpus: int, team: str | None, pool: GpuPool, stack: StackSpec, pools: PoolIndex
+    key: str, subject: str, gpus: int, team: str | None, pool: GpuPool, stack: StackSpec
 ) -> Iterator[Problem]:
     """Whether the team may hold these GPUs at once. `subject` is such as "the job needs"."""
     spec, need = stack.teams.get(team or "default"), f"{subject} {gpus} {pool.resource} of {pool.name}"
@@ -69,8 +68,8 @@ def team_problems(
         yield from _never_admitted(f"{key}.team", need, gpus, team or "default", spec, pool)
     elif stack.sharing and not team:
         yield Problem(f"{key}.team", "under sharing, only teams get GPUs", "give it a team")
-    elif spec and spec.gpus.keys() <= pools.by_name.keys():
-        quota = spec.granted(pools).get(pool.resource, 0)
+    elif spec and spec.gpus.keys() <= stack.pools.keys():
+        quota = spec.granted(stack.pool_index).get(pool.resource, 0)
         allowed = quota if not spec.gpus or spec.gpus.get(pool.name) else 0
         if team and gpus > allowed:
             fix = f"raise the quota of teams.{team}, or use a smaller size"

@@ -25,16 +25,15 @@ class WorkerSizesAddOn(AddOn):
     harmless_keys = ("workerSizes.*", *keys_under("workerSizes.*", *WorkerSizeSpec.model_fields))
 
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
-        pools = PoolIndex(stack.gpu_pools.values())
         for name, size in stack.worker_sizes.items():
-            yield from _size_problems(f"workerSizes.{name}", size, pools)
+            yield from _size_problems(f"workerSizes.{name}", size, stack.pool_index)
 
 
 def placed_sizes(stack: StackSpec) -> dict[str, WorkerSize]:
     """Each size with its pool. One with no single pool is left out: that is an error of its own."""
-    pools, placed = PoolIndex(stack.gpu_pools.values()), {}
+    placed = {}
     for name, size in stack.worker_sizes.items():
-        candidates = pools.candidates(size.pool, size.resource)
+        candidates = stack.pool_index.candidates(size.pool, size.resource)
         if len(candidates) == 1:
             placed[name] = size.place(candidates)
     return placed

@@ -1,12 +1,11 @@
 """A lower count deletes no VM at Crusoe, so this picks the idlest nodes, drains them, and deletes their VMs."""
 
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 
-from ...kube import NODES, Kube, KubeError, Object, labels_of, name_of
-from ...providers import interrupt
+from ...kube import NODES, Kube, KubeError, Object, labels_of, name_of, true_conditions
+from ...providers.interrupt import wait_while
 from . import credentials
 from .api import CrusoeError, Project, models, poll
 from .api.project import VMS
@@ -59,8 +58,7 @@ def _cost_of_losing(node: Object | None, pods: dict[str, list[Object]]) -> tuple
     if not node:
         return 0, False, 0
     running = pods[name_of(node)]
-    conditions = {each["type"]: each["status"] for each in node["status"].get("conditions", ())}
-    usable = conditions.get("Ready") == "True" and not node["spec"].get("unschedulable")
+    usable = "Ready" in true_conditions(node) and not node["spec"].get("unschedulable")
     return sum(map(_devices, running)), usable, len(running)
 
 
@@ -85,8 +83,8 @@ def _drain(kube: Kube, nodes: Sequence[Object], cleanup: ExitStack) -> list[str]
         pods = _workloads(kube)
         return [pod for node in nodes for pod in pods[name_of(node)]]
 
-    blocked = _until_none(lambda: [pod for pod in remaining() if not _evict(kube, pod)], EVICTION_SECONDS)
-    slow = _until_none(lambda: [pod for pod in remaining() if _terminating(pod)], TERMINATION_SECONDS)
+    blocked = wait_while(lambda: [pod for pod in remaining() if not _evict(kube, pod)], EVICTION_SECONDS, 2)
+    slow = wait_while(lambda: [pod for pod in remaining() if _terminating(pod)], TERMINATION_SECONDS, 2)
     reasons = {"a disruption budget or webhook refused to evict": blocked, "time ran out on stopping": slow}
     return [f"released nodes undrained, since {why} {_listed(pods)}" for why, pods in reasons.items() if pods]
 
@@ -111,14 +109,6 @@ def _evict(kube: Kube, pod: Object) -> bool:
     except KubeError as error:
         return error.status == 404
     return True
-
-
-def _until_none(ask: Callable[[], list[Object]], seconds: float) -> list[Object]:
-    """The pods that are left when the time is up."""
-    deadline = time.monotonic() + seconds
-    while (pods := ask()) and time.monotonic() < deadline:
-        interrupt.pause(2)
-    return pods
 
 
 def _listed(pods: Iterable[Object]) -> str:

@@ -71,7 +71,6 @@ class ExistingCluster(Cluster):
         renamed = renamed_pools(prefix, pools)
         kept = {*(each.name for each in pools), *renamed.values()}
         claim = {
-            "kubeconfig": self.kubeconfig,
             "pool": pool.name,
             "vendor": pool.vendor.name,
             "model": pool.model.name,
@@ -80,11 +79,11 @@ class ExistingCluster(Cluster):
             "ours": [each.name for each in stored_pools()],
             "leaving": {old.name: old.selector for old in stored_pools(prefix) if pools and old.name not in kept},
         }
-        checked = self.child(protect=False, additional_secret_outputs=["kubeconfig"])
+        checked = NodeClaim(NodeClaimProvider(), f"{name}-claim", self.kubeconfig, claim, self.child(protect=False))
         ours = pulumi.ResourceOptions(
             providers=[self.provider],
             protect=self._args.protect or None,
-            depends_on=[NodeClaim(NodeClaimProvider(), f"{name}-claim", claim, checked)],
+            depends_on=[checked],
             aliases=[pulumi.Alias(name=prefix + renamed[pool.name])] if pool.name in renamed else None,
         )
         args = ExistingNodePoolArgs(pool=pool, mirror=self._args.mirror, logins=self._args.logins)

@@ -6,20 +6,20 @@ from contextlib import suppress
 from pulumi import contains_unknowns, dynamic
 
 from ...addons.discovery.feature_rule import RULES, pci_devices
-from ...diagnosis.findings import some
-from ...errors import Problem
+from ...component import KubeResource
+from ...errors import Problem, some
 from ...kube import NODES, Kube, KubeError, label_selector, labels_of, name_of
-from ...providers.base import Properties, Provider, failures, without
+from ...providers.base import OneTimeStep, Properties, failures, without
 from ...spec.pools import POOL_LABEL, SKYPILOT_LABEL, VENDOR_LABEL
 
 RULE_PREFIX = "pulumi-gpu-cluster-"
 
 
-class NodeClaim(dynamic.Resource, module="gpu-cluster", name="NodeClaim"):
+class NodeClaim(KubeResource, module="gpu-cluster", name="NodeClaim"):
     """Fails the preview if another pool already has the nodes that this pool matches."""
 
 
-class NodeClaimProvider(Provider):
+class NodeClaimProvider(OneTimeStep):
     """Looks for conflicting pools in `check`. It creates nothing in the cluster."""
 
     def check(self, _olds: Properties, news: Properties) -> dynamic.CheckResult:
@@ -32,9 +32,6 @@ class NodeClaimProvider(Provider):
 
     def create(self, props: Properties) -> dynamic.CreateResult:
         return dynamic.CreateResult(props["pool"], {})
-
-    def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=False)
 
 
 def claim_problems(kube: Kube, claim: Properties) -> Iterator[Problem]:

@@ -80,7 +80,7 @@ def _driver_inputs(args: GpuClusterArgs, kubeconfig: TextInput) -> Properties | 
         "baseImage": f"{base}/ubuntu",
         "site": override.get("amdgpuInstallerRepoURL") or driver_build.PACKAGES,
         # The registry that the stack creates on AKS takes its own login, and a Secret of the user's cannot be read.
-        "image": registry.image if registry and not own_login else None,
+        "image": None if own_login else amd.driver.image,
         "codenames": [],
     }
     if value_at(override, "imageBuild.packageRepoURL") or value_at(override, "imageBuild.gpgKeyURL"):

@@ -32,7 +32,7 @@ def sizes_for(spec: StackSpec) -> dict[str, InstanceType]:
             infiniband=pool.infiniband,
             pci_ids=pool.pci_ids,
         )
-        for pool in spec.gpu_pools.values()
+        for pool in spec.all_pools
     ]
     return {size.name.lower(): size for size in (*described, *INSTANCE_TYPES) if size.cloud == "aks"}
 

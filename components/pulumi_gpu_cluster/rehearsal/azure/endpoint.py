@@ -66,7 +66,7 @@ class Endpoint(LoopbackService):
             case "DELETE", [*_, "agentPools", _]:
                 if not azure.find(id):
                     return 204, {}
-                operations.begin(partial(azure.delete, id, query.get("ignore-pod-disruption-budget") == "true"))
+                operations.begin(partial(azure.delete, id))
                 return 202, {}
             case "PUT", [_, _, _, _, group, *_, cluster, "agentPools", pool]:
                 names = {"resourceGroupName": group, "resourceName": cluster, "agentPoolName": pool}

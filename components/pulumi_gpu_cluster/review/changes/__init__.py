@@ -31,11 +31,10 @@ def judge(before: StackSpec, after: StackSpec) -> Judgement:
     replaced = list(cluster.replacement(before.cluster, after.cluster))
     if replaced:
         return Judgement(replaced, [])  # nothing that ran is left for another change to disrupt
-    kept = pools.kept(before, after)
     effects: list[Effect] = [*cluster.changes(before, after), *pools.changes(before, after)]
-    effects += cluster.shared_changes(before, after, kept)
+    effects += cluster.shared_changes(before, after)
     for add_on in ADD_ONS:
-        effects += add_on.changes(before, after, kept)
+        effects += add_on.changes(before, after)
     found = [each for each in effects if isinstance(each, Change)]
     explained = {key for change in found for key in (change.key, *change.causes)}
     declared_harmless = {key for each in effects if isinstance(each, Harmless) for key in each.keys}

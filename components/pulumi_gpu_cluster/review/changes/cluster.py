@@ -1,10 +1,9 @@
 """Edits that affect the whole cluster: its own keys, the mirror, secrets, registry logins and namespaces."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from ...spec.change import Change, Effect, Harmless, edited, unless_protected
+from ...spec.change import Change, Effect, Harmless, edited, kept_pools, unless_protected
 from ...spec.cluster import ClusterSpec
-from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
 from ...stackfile.addons import planned_namespaces
 
@@ -39,8 +38,8 @@ def changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
     yield from before.cluster.traits.changes(before, after)
 
 
-def shared_changes(before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Iterator[Effect]:
-    if not kept:
+def shared_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
+    if not any(kept_pools(before, after)):
         yield Harmless("mirror.images")
     elif before.mirror.images != after.mirror.images:
         yield Change("disrupts", "software-restarted", "mirror.images", _IMAGES_MOVED)

@@ -3,30 +3,10 @@
 from collections.abc import Iterator
 
 from ...clouds.definition import ImmutableKey
-from ...spec.change import Change, Effect, Harmless, count, unless_protected
+from ...spec.change import Change, Effect, Harmless, count, kept_pools, replacing_keys, unless_protected
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
 from . import nodes
-
-
-def _replacing_keys(name: str, before: StackSpec, after: StackSpec) -> Iterator[ImmutableKey]:
-    """The edited keys that make the cloud create this pool again."""
-    for key in after.cluster.traits.replaces_pool:
-        old = key.read(before.cluster, before.gpu_pools[name])
-        new = key.read(after.cluster, after.gpu_pools[name])
-        if old != new and (new or not key.kept_when_removed):
-            yield key
-
-
-def kept(before: StackSpec, after: StackSpec) -> list[GpuPool]:
-    """The pools, as they will be, that may keep running nodes."""
-    pools = []
-    for name, pool in after.gpu_pools.items():
-        if name not in before.pools or any(_replacing_keys(name, before, after)):
-            continue
-        if not pool.traits.creates_nodes or (pool.nodes.max and before.pools[name].nodes.max):
-            pools.append(pool)
-    return pools
 
 
 def changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
@@ -35,14 +15,14 @@ def changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
         if name not in after.pools:
             yield unless_protected(_removed(old, added, before), before.cluster)
             continue
-        keys = list(_replacing_keys(name, before, after))
+        keys = replacing_keys(name, before, after)
         if keys:
             yield unless_protected(_replaced(old, keys), before.cluster, after.cluster)
         else:
             yield from _resized(old, after.gpu_pools[name])
             immutable = [each.key for each in old.traits.replaces_pool if each.key.startswith("pools.")]
             yield Harmless(*(key.replace("*", name) for key in immutable))  # spelled differently, or left out
-    for new in kept(before, after):
+    for new in kept_pools(before, after):
         yield from nodes.changes(before.gpu_pools[new.name], new, after)
     for new in added:
         size = _node_count(new.nodes.max, new)

@@ -17,9 +17,8 @@ MAX_PROBLEMS = 100
 
 
 def stack_problems(stack: StackSpec, secret_keys: Collection[str]) -> Iterator[Problem]:
-    gpu_pools = tuple(stack.gpu_pools.values())
-    yield from cluster_problems(stack.cluster.cloud, stack.cluster, gpu_pools)
-    if not gpu_pools:
+    yield from cluster_problems(stack.cluster.cloud, stack.cluster, stack.all_pools)
+    if not stack.pools:
         yield warn("pools", "the stack has no GPU pool", "add one, such as `train: {gpu: mi300x, nodes: 1}`")
     for add_on in used_add_ons(stack):
         yield from _until_enough_errors(add_on.problems(stack))

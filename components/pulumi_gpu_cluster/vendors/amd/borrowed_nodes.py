@@ -4,13 +4,14 @@ from contextlib import suppress
 
 from pulumi import contains_unknowns, dynamic
 
+from ...component import KubeResource
 from ...kube import NODES, Kube, KubeError
 from ...providers.base import Properties, Provider, failures
 from .node_cleanup import restore_nodes
 from .node_systems import system_problems
 
 
-class BorrowedNodes(dynamic.Resource, module="gpu-cluster", name="AmdBorrowedNodes"):
+class BorrowedNodes(KubeResource, module="gpu-cluster", name="AmdBorrowedNodes"):
     """The nodes of one DeviceConfig, on a cluster whose machines outlive the stack."""
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ...addons.monitoring.definition import with_exporter
-from ...spec.change import Change, Effect, Harmless, count, listed
+from ...spec.change import Change, Effect, Harmless, count, kept_pools, listed
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
 from ...spec.vendors import AmdSpec
@@ -13,12 +13,12 @@ _VERSION = "amd.driver.version"
 _UPGRADE = "amd.driver.upgrade.enabled"
 
 
-def changes(before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Iterator[Effect]:
+def changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
     old, new = with_exporter(before), with_exporter(after)
     if not (before.pools_of("amd") and after.pools_of("amd")):
         yield Harmless("amd.*")
         return
-    pools = [pool for pool in kept if pool.vendor.name == "amd"]
+    pools = [pool for pool in kept_pools(before, after) if pool.vendor.name == "amd"]
     if {old.install, new.install} == {"operator", "device-plugin"}:
         message = "Both use one namespace, so `pulumi up` fails. Remove the old install in a run of its own first."
         yield Change("refused", "fixed-at-creation", "amd.install", message, causes=("amd.*",))
@@ -35,8 +35,9 @@ def changes(before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Ite
 def _driver(amd: AmdSpec) -> dict[str, object]:
     """The DeviceConfig's driver version and image, with the user's overrides."""
     overrides = amd.device_config.get("driver")
-    image = amd.driver.registry.image if amd.driver.registry else None
-    return {"version": amd.driver_version, "image": image} | (overrides if isinstance(overrides, dict) else {})
+    return {"version": amd.driver_version, "image": amd.driver.image} | (
+        overrides if isinstance(overrides, dict) else {}
+    )
 
 
 def _driver_changes(old: AmdSpec, new: AmdSpec, pools: Sequence[GpuPool]) -> Iterator[Effect]:

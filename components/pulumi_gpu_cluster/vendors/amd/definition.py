@@ -8,7 +8,6 @@ from ...catalog.charts import AMD_DEVICE_PLUGIN, AMD_OPERATOR, Chart
 from ...errors import Problem
 from ...lazy import components_of
 from ...spec.change import Effect, keys_under
-from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
 from . import changes, rules
 
@@ -51,5 +50,5 @@ class AmdAddOn(AddOn):
         yield from rules.problems(with_exporter(stack), stack.pools_of("amd"), stack.cluster.version)
         yield from rules.cluster_problems(stack.amd, stack.pools_of("amd"), stack.cluster, bool(stack.monitoring))
 
-    def changes(self, before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Iterator[Effect]:
-        return changes.changes(before, after, kept)
+    def changes(self, before: StackSpec, after: StackSpec) -> Iterator[Effect]:
+        return changes.changes(before, after)

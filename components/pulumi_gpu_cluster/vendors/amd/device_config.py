@@ -45,8 +45,7 @@ class AmdDeviceConfigArgs(Model):
 
     @property
     def image(self) -> TextInput | None:
-        registry = self.amd.driver.registry
-        return self.driver_image or (registry.image if registry else None)
+        return self.driver_image or self.amd.driver.image
 
     def operand(self, name: str, tag: str) -> str:
         """The image of one of the operator's DaemonSets, from the mirror if there is one."""
@@ -94,19 +93,16 @@ class AmdDeviceConfig(Component):
             ),
         )
         if args.kubeconfig:
-            self._add_cluster_checks(name, args, spec, config)
+            self._add_cluster_checks(name, args, args.kubeconfig, spec, config)
         self.register_outputs({"name": args.pool.name})
 
-    def _add_cluster_checks(self, name: str, args: AmdDeviceConfigArgs, spec: Values, config: pulumi.Resource) -> None:
+    def _add_cluster_checks(
+        self, name: str, args: AmdDeviceConfigArgs, kubeconfig: TextInput, spec: Values, config: pulumi.Resource
+    ) -> None:
         pool, common = args.pool, spec.get("commonConfig", {})
-        shared = {
-            "kubeconfig": pulumi.Output.secret(args.kubeconfig),
-            "namespace": args.namespace,
-            "pool": pool.name,
-            "minNodes": pool.nodes.min,
-        }
-        options = self.child(depends_on=[config], protect=False, additional_secret_outputs=["kubeconfig"])
-        DeviceConfigVerdict(VerdictProvider(), f"{name}-verdict", dict(shared), options)
+        shared = {"namespace": args.namespace, "pool": pool.name, "minNodes": pool.nodes.min}
+        options = self.child(depends_on=[config], protect=False)
+        DeviceConfigVerdict(VerdictProvider(), f"{name}-verdict", kubeconfig, shared, options)
         if not pool.traits.creates_nodes:
             pull_secrets = list(common.get("imageRegistrySecrets", ()))
             if spec["devicePlugin"].get("imageRegistrySecret"):
@@ -119,7 +115,7 @@ class AmdDeviceConfig(Component):
                 "image": common.get("initContainerImage", BUSYBOX),
                 "pullSecrets": pull_secrets,
             }
-            BorrowedNodes(BorrowedNodesProvider(), f"{name}-nodes", shared | nodes, options)
+            BorrowedNodes(BorrowedNodesProvider(), f"{name}-nodes", kubeconfig, shared | nodes, options)
 
 
 def device_config_spec(args: AmdDeviceConfigArgs) -> Values:

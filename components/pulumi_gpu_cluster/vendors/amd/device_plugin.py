@@ -70,4 +70,3 @@ class AmdDevicePlugin(ChartComponent):
             devices,
             self.child(depends_on=checks),
         )
-        self.register_outputs({"namespace": self.namespace})

@@ -62,7 +62,7 @@ class AmdGpus(Component):
         shared = {field: getattr(args, field) for field in AmdGpuOperatorArgs.model_fields}
         self.operator = AmdGpuOperator(f"{name}-operator", AmdGpuOperatorArgs(**shared), self.child(depends_on=checks))
         registry = amd.driver.registry
-        image = args.driver_image or (registry.image if registry else None)
+        image = args.driver_image or amd.driver.image
         username = args.registry_username or (registry.username if registry else None)
         pull_secret = PULL_SECRET if logins else None
         secret = None

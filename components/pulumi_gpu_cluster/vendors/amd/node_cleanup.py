@@ -1,12 +1,11 @@
 """Removes what AMD's operator leaves on a node: the blacklist of amdgpu, KMM's version label and the upgrade taint."""
 
-import time
 from functools import partial
 
 from ...diagnosis.amd_driver import KMM, UPGRADE_TAINT
 from ...diagnosis.wait import show_progress
 from ...kube import NODES, Kube, Object, edit_node, labels_of, name_of
-from ...providers.interrupt import pause
+from ...providers.interrupt import wait_while
 
 BLACKLIST = "/etc/modprobe.d/blacklist-amdgpu.conf"
 RELEASE_SECONDS = 30
@@ -28,11 +27,8 @@ def restore_nodes(kube: Kube, namespace: str, pool: str, image: str, pull_secret
     def is_selected(node: Object) -> bool:
         return own_selector is not None and own_selector.items() <= labels_of(node).items()
 
-    deadline = time.monotonic() + RELEASE_SECONDS
+    wait_while(lambda: any(is_selected(node) for node in kube.list(NODES) if stale_labels(node)), RELEASE_SECONDS, 1)
     nodes = list(filter(stale_labels, kube.list(NODES)))
-    while any(map(is_selected, nodes)) and time.monotonic() < deadline:
-        pause(1)
-        nodes = list(filter(stale_labels, kube.list(NODES)))
 
     selectors = [spec.get("selector") or {} for spec in specs.values()]
     moved = {name_of(node) for node in nodes if any(each.items() <= labels_of(node).items() for each in selectors)}
@@ -51,16 +47,17 @@ def _remove_blacklist(kube: Kube, namespace: str, nodes: list[str], image: str, 
     """Runs a pod on each node. A node that is down must not stop a destroy, so it only gets a warning."""
     pods, selector = f"/api/v1/namespaces/{namespace}/pods", "app.kubernetes.io/name=remove-amdgpu-blacklist"
     created = {name_of(kube.post(pods, _pod(node, image, pull_secrets))): node for node in nodes}
-    deadline, phases = time.monotonic() + POD_SECONDS, dict.fromkeys(created, "Pending")
+
+    def in_phase(*phases: str) -> set[str]:
+        live = kube.list(pods, labelSelector=selector)
+        return {created[name_of(pod)] for pod in live if name_of(pod) in created and pod["status"]["phase"] in phases}
+
     try:
-        while {"Pending", "Running"} & set(phases.values()) and time.monotonic() < deadline:
-            pause(0.5)
-            live = {name_of(pod): pod["status"]["phase"] for pod in kube.list(pods, labelSelector=selector)}
-            phases = {name: live.get(name, "Failed") for name in created}
+        wait_while(lambda: in_phase("Pending", "Running"), POD_SECONDS)
+        left = sorted(set(nodes) - in_phase("Succeeded"))
     finally:
         for name in created:
             kube.delete(f"{pods}/{name}", gracePeriodSeconds=0)
-    left = sorted(node for name, node in created.items() if phases[name] != "Succeeded")
     if left:
         show_progress(f"warning: {', '.join(left)} will boot with no GPU driver until you run `rm {BLACKLIST}` there")
 

@@ -5,11 +5,10 @@ from heapq import nlargest
 
 from ...catalog.gpus import AMD, AMD_GPU_LABEL, AMD_VGPU_LABEL
 from ...catalog.systems import amd_system, amd_systems
-from ...diagnosis.findings import some
 from ...diagnosis.node import Node
 from ...diagnosis.operands import is_discovered, shows_pci_vendor
 from ...diagnosis.snapshot import sanitize
-from ...errors import Problem, warn
+from ...errors import Problem, some, warn
 from ...kube import Object
 from ...providers.base import Properties
 from ...spec.pools import POOL_LABEL

@@ -56,7 +56,6 @@ class AmdGpuOperator(ChartComponent):
             logins=logins,
             checks=require(self, name, opts, args.shared_kubeconfig, *operator_needs(args.amd)),
         )
-        self.register_outputs({"namespace": self.namespace})
 
 
 def operator_problems(args: AmdGpuOperatorArgs) -> Iterator[Problem]:
@@ -74,8 +73,7 @@ def operator_needs(amd: AmdSpec) -> Iterator[Need]:
 
 def operator_logins(args: AmdGpuOperatorArgs) -> Logins:
     """A driver repository that is an Output may turn out to need any login."""
-    registry = args.amd.driver.registry
-    image = registry.image if registry else None
+    image = args.amd.driver.image
     if is_output(image):
         return args.logins
     return args.logins_for(AMD_OPERATOR, args.amd.helm_values, args.amd.device_config, {"driver": image})

@@ -5,9 +5,9 @@ from pulumi import contains_unknowns, dynamic
 
 from ...addons.pool_rules import any_pool_problems
 from ...catalog.charts import AMD_OPERATOR
-from ...component import Component, TextInput, check, stop
+from ...component import Component, KubeResource, TextInput, check, stop
 from ...diagnosis.expectation import Expectation
-from ...providers.base import Properties, Provider, changed
+from ...providers.base import Properties, RepeatedStep, changed
 from ...spec.addons import GateSpec
 from ...spec.pools import GpuPool
 from .partition_sequence import is_partitioned, partition_nodes
@@ -37,37 +37,28 @@ class AmdPartition(Component):
         check([*other_vendors_pools(args.pool), *partition_problems(args.pool), *any_pool_problems(args.pool)], opts)
         super().__init__("gpu-cluster:amd:AmdPartition", name, None, opts)
         props = {
-            "kubeconfig": pulumi.Output.secret(args.kubeconfig),
             "namespace": args.namespace,
             "expects": Expectation.of(args.pool).model_dump(by_alias=True),
             "timeoutSeconds": args.timeout_seconds,
         }
-        options = self.child(additional_secret_outputs=["kubeconfig"])
-        _PartitionStep(PartitionProvider(), f"{name}-sequence", props, options)
+        _PartitionStep(PartitionProvider(), f"{name}-sequence", args.kubeconfig, props, self.child())
         self.register_outputs({"profile": args.pool.partition})
 
 
-class _PartitionStep(dynamic.Resource, module="gpu-cluster", name="AmdPartitionSequence"):
+class _PartitionStep(KubeResource, module="gpu-cluster", name="AmdPartitionSequence"):
     """One run of the partitioning sequence on a pool."""
 
 
-class PartitionProvider(Provider):
+class PartitionProvider(RepeatedStep):
     """Partitions the nodes on create, and again whenever one is not in the pool's mode."""
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        _partition(props)
-        return dynamic.CreateResult(props["expects"]["pool"], props)
+        expected = Expectation(**props["expects"])
+        partition_nodes(props["kubeconfig"], props["namespace"], expected, props["timeoutSeconds"])
+        return dynamic.CreateResult(expected.pool, props)
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
         if contains_unknowns(news) or changed(olds, news):
             return dynamic.DiffResult(changes=True)
         # A replaced node arrives unpartitioned.
         return dynamic.DiffResult(changes=not is_partitioned(news["kubeconfig"], Expectation(**news["expects"])))
-
-    def update(self, _id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
-        _partition(news)
-        return dynamic.UpdateResult(news)
-
-
-def _partition(props: Properties) -> None:
-    partition_nodes(props["kubeconfig"], props["namespace"], Expectation(**props["expects"]), props["timeoutSeconds"])

@@ -5,12 +5,13 @@ from contextlib import suppress
 
 from pulumi import contains_unknowns, dynamic
 
+from ...component import KubeResource
 from ...diagnosis.amd_config import CONTROLLER
 from ...diagnosis.objects import Pod
 from ...diagnosis.snapshot import sanitize
 from ...errors import Problem, Refusal
 from ...kube import NODES, Kube, KubeError, Object, conditions_of, label_selector, name_of
-from ...providers.base import Properties, Provider
+from ...providers.base import Properties, RepeatedStep
 from ...providers.interrupt import pause
 from ...spec.pools import POOL_LABEL
 
@@ -22,18 +23,15 @@ SILENCE_SECONDS = 20
 _FINALIZER = "amd.node.kubernetes.io/deviceconfig-finalizer"
 
 
-class DeviceConfigVerdict(dynamic.Resource, module="gpu-cluster", name="AmdDeviceConfigVerdict"):
+class DeviceConfigVerdict(KubeResource, module="gpu-cluster", name="AmdDeviceConfigVerdict"):
     """The operator's acceptance of one generation of a DeviceConfig."""
 
 
-class VerdictProvider(Provider):
+class VerdictProvider(RepeatedStep):
     """Waits until the operator accepts the DeviceConfig, and fails with its message if it rejects it."""
 
     def create(self, props: Properties) -> dynamic.CreateResult:
         return dynamic.CreateResult(props["pool"], {"accepted": _await_acceptance(props)})
-
-    def update(self, _id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult({"accepted": _await_acceptance(news)})
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
         """Reads the live object, which in `up` has been updated by now."""

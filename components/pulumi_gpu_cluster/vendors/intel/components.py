@@ -58,7 +58,6 @@ class IntelGpuPlugin(ChartComponent):
         )
         # After the operator's release, which waits for the webhook that must admit this one.
         self.add_release(f"{name}-plugin", INTEL_GPU_PLUGIN, args, version, values, [self.release])
-        self.register_outputs({"namespace": self.namespace})
 
 
 def _private_registry(args: IntelGpuPluginArgs) -> Values:

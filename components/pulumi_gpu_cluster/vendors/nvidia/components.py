@@ -71,7 +71,6 @@ class NvidiaGpuOperator(ChartComponent):
             # The chart installs without it, and waits for labels that may come later or from elsewhere.
             checks=require(self, name, opts, args.shared_kubeconfig, replace(NEEDS_DISCOVERY, fatal=False)),
         )
-        self.register_outputs({"namespace": self.namespace})
 
 
 def install(context: Context) -> Installed:

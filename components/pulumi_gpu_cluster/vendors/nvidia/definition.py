@@ -6,7 +6,7 @@ from ...addons.definition import ChartAddOn, Stage
 from ...addons.tolerations import lost_tolerations
 from ...catalog.charts import NVIDIA_OPERATOR
 from ...errors import Problem, warn
-from ...spec.change import Change, Effect, Harmless
+from ...spec.change import Change, Effect, Harmless, kept_pools
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
 from ...spec.values import value_at
@@ -34,9 +34,9 @@ class NvidiaAddOn(ChartAddOn):
         yield from super().problems(stack)
         yield from nvidia_problems(stack.nvidia, stack.pools_of("nvidia"))
 
-    def changes(self, before: StackSpec, after: StackSpec, kept: Sequence[GpuPool]) -> Iterator[Effect]:
-        yield from super().changes(before, after, kept)
-        if any(pool.vendor.name == "nvidia" for pool in kept):
+    def changes(self, before: StackSpec, after: StackSpec) -> Iterator[Effect]:
+        yield from super().changes(before, after)
+        if any(pool.vendor.name == "nvidia" for pool in kept_pools(before, after)):
             yield from _running_node_changes(before.nvidia, after.nvidia)
         else:
             yield Harmless("nvidia.version", "nvidia.driverSource", "nvidia.migStrategy", "nvidia.migManager")
