@@ -14,7 +14,7 @@ import pulumi_kubernetes as k8s
 from pulumi import contains_unknowns, dynamic
 
 from ..component import Component
-from ..kube import Kube, KubeError
+from ..kube import Kube, KubeError, uid_of
 from ..kube.kubeconfig import merged_kubeconfig
 from ..kube.volume_claims import volume_claims
 from ..meter.names import CONFIG_MAPS, LEDGER
@@ -48,7 +48,7 @@ class NamespaceKeeperProvider(Provider):
             return dynamic.CreateResult(props["name"], props | {"ours": False})
         with connect(props) as kube:
             found = kube.get(f"/api/v1/namespaces/{props['name']}")
-        ours = not found or found["metadata"]["uid"] == props.get("storedUid")
+        ours = not found or uid_of(found) == props.get("storedUid")
         return dynamic.CreateResult(props["name"], props | {"ours": ours})
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:

@@ -6,13 +6,17 @@ from .client import (
     NODES,
     Kube,
     Object,
+    annotations_of,
     conditions_of,
     edit_node,
+    is_terminating,
     label_selector,
     labels_of,
     name_of,
+    namespace_of,
     refuses_credentials,
     true_conditions,
+    uid_of,
 )
 
 __all__ = [
@@ -21,11 +25,15 @@ __all__ = [
     "Kube",
     "KubeError",
     "Object",
+    "annotations_of",
     "conditions_of",
     "edit_node",
+    "is_terminating",
     "label_selector",
     "labels_of",
     "name_of",
+    "namespace_of",
     "refuses_credentials",
     "true_conditions",
+    "uid_of",
 ]

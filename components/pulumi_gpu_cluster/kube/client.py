@@ -114,6 +114,23 @@ def name_of(item: Object) -> str:
     return str(item["metadata"]["name"])
 
 
+def namespace_of(item: Object) -> str:
+    """Empty for an object that is in none."""
+    return str(item["metadata"].get("namespace", ""))
+
+
+def uid_of(item: Object) -> str:
+    return str(item["metadata"]["uid"])
+
+
+def is_terminating(item: Object) -> bool:
+    return "deletionTimestamp" in item["metadata"]
+
+
+def annotations_of(item: Object) -> dict[str, str]:
+    return dict(item["metadata"].get("annotations", {}))
+
+
 def labels_of(item: Object) -> dict[str, str]:
     labels: dict[str, str] = item["metadata"].get("labels", {})
     return labels

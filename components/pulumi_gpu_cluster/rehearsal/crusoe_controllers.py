@@ -5,10 +5,9 @@ They follow crusoecloud/crusoe-csi-driver, crusoe-load-balancer-controller and k
 
 import hashlib
 import logging
-from typing import Any
 
-from ..kube import Kube, KubeError, Object, name_of
-from .crusoe_cloud import DEPLOYMENTS, VPC, CrusoeAccount, new_resource
+from ..kube import Kube, KubeError, Object, annotations_of, is_terminating, name_of, namespace_of
+from .crusoe_cloud import DEPLOYMENTS, VPC, CrusoeAccount, Json, new_resource
 from .simulation.world import limits_of
 
 FINALIZER = "crusoe.ai/crusoe-load-balancer-controller.finalizer"
@@ -34,14 +33,14 @@ def run_controllers(cloud: CrusoeAccount) -> None:
                 logging.getLogger(__name__).exception("A simulated Crusoe controller crashed")
 
 
-def _sync_load_balancers(cloud: CrusoeAccount, kube: Kube, cluster: dict[str, Any]) -> None:
+def _sync_load_balancers(cloud: CrusoeAccount, kube: Kube, cluster: Json) -> None:
     for service in kube.list("/api/v1/services", fieldSelector="spec.type=LoadBalancer"):
         metadata = service["metadata"]
         path = f"/api/v1/namespaces/{metadata['namespace']}/services/{metadata['name']}"
-        key = metadata.get("annotations", {}).get(BALANCER_ID)
+        key = annotations_of(service).get(BALANCER_ID, "")
         with cloud.lock:
             addresses = [vm["network_interfaces"][0]["ips"][0]["private_ipv4"]["address"] for vm in cloud.vms.values()]
-            if "deletionTimestamp" in metadata:
+            if is_terminating(service):
                 cloud.load_balancers.pop(key, None)
                 kube.patch(path, {"metadata": {"finalizers": None}})
             elif not key:
@@ -63,7 +62,7 @@ def _attach_disks(cloud: CrusoeAccount, kube: Kube) -> None:
     """A disk is attached to each VM that runs a pod with its claim."""
     mounts = []
     for pod in kube.list("/api/v1/pods", fieldSelector="status.phase=Running"):
-        node, namespace = pod["spec"].get("nodeName"), pod["metadata"]["namespace"]
+        node, namespace = pod["spec"].get("nodeName"), namespace_of(pod)
         for volume in pod["spec"].get("volumes", ()):
             if "persistentVolumeClaim" in volume:
                 mounts.append((node, namespace, volume["persistentVolumeClaim"]["claimName"]))
@@ -104,18 +103,19 @@ def _unschedulable(pod: Object) -> bool:
     return any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", ()))
 
 
-def _gpu_resource(pool: dict[str, Any]) -> str:
+def _gpu_resource(pool: Json) -> str:
     return "amd.com/gpu" if pool["type"].startswith("mi") else "nvidia.com/gpu"
 
 
-def _fits(pod: Object, pool: dict[str, Any], gpus: int) -> bool:
+def _fits(pod: Object, pool: Json, gpus: int) -> bool:
     """The template of a new node has the pool's labels and whole GPUs, and no other device."""
     devices = {name: int(amount) for name, amount in limits_of(pod).items() if "/" in name}
     selected = pod["spec"].get("nodeSelector", {}).items() <= pool["node_labels"].items()
-    return selected and [*devices] == [_gpu_resource(pool)] and devices[_gpu_resource(pool)] <= gpus
+    resource = _gpu_resource(pool)
+    return selected and [*devices] == [resource] and devices[resource] <= gpus
 
 
-def _has_upcoming_node(kube: Kube, pool: dict[str, Any]) -> bool:
+def _has_upcoming_node(kube: Kube, pool: Json) -> bool:
     """Whether a node of the pool has no GPU pod yet, which the autoscaler counts as capacity on its way."""
     for node in kube.list("/api/v1/nodes", labelSelector=f"crusoe.ai/nodepool.id={pool['id']}"):
         pods = kube.list("/api/v1/pods", fieldSelector=f"spec.nodeName={name_of(node)}")

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ..kube import Object
+from ..kube import Object, uid_of
 from .simulation.storage_driver import Driver, DriverError
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class CrusoeDriver(Driver):
     def create(self, claim: Object, gib: int, parameters: dict[str, str]) -> str:
         if self._type != SHARED and "ReadWriteMany" in claim["spec"]["accessModes"]:
             raise DriverError("access mode not supported: MULTI_NODE_MULTI_WRITER")
-        return self._cloud.add_disk(claim["metadata"]["uid"], self._type, self._size(gib))
+        return self._cloud.add_disk(uid_of(claim), self._type, self._size(gib))
 
     def grow(self, handle: str, gib: int) -> None:
         disk = self._cloud.disks[handle]

@@ -11,12 +11,12 @@ import yaml
 
 from ..catalog.kueue import KUEUE, WEBHOOK_LABEL
 from ..errors import Problem, Refusal
-from ..kube import Kube, Object, name_of
+from ..kube import Kube, Object, name_of, namespace_of
+from ..providers.interrupt import wait_while
 from . import toolchain
 from .loopback import HttpRequest, LoopbackServer
 from .pod_network import free_ports
 from .pod_runner import PodRunner
-from .simulation.api import namespace_of
 from .simulation.world import World, matches
 
 CHART_LABEL = {"app.kubernetes.io/name": "kueue"}
@@ -101,14 +101,11 @@ def silence_other_webhooks(world: World) -> None:
 
 def await_pods(kube: Kube, world: World) -> None:
     """Wait until Kueue has just the pods that its Deployment asks for, and their webhooks can be called."""
-    deadline = time.monotonic() + ROLLOUT_SECONDS
-    while not _pods_have_settled(kube, world):
-        if time.monotonic() > deadline:
-            logs = [log for (namespace, _), log in list(world.logs.items()) if namespace == KUEUE.namespace]
-            last_lines = "\n".join(line for log in logs for line in log.splitlines()[-20:])
-            message = f"Kueue's pods did not settle in {ROLLOUT_SECONDS} s\n{last_lines}".strip()
-            raise Refusal(Problem("sharing", message, "check its Helm values, and that a node has room for it"))
-        time.sleep(0.1)
+    if wait_while(lambda: not _pods_have_settled(kube, world), ROLLOUT_SECONDS, 0.1):
+        logs = [log for (namespace, _), log in list(world.logs.items()) if namespace == KUEUE.namespace]
+        last_lines = "\n".join(line for log in logs for line in log.splitlines()[-20:])
+        message = f"Kueue's pods did not settle in {ROLLOUT_SECONDS} s\n{last_lines}".strip()
+        raise Refusal(Problem("sharing", message, "check its Helm values, and that a node has room for it"))
 
 
 def _pods_have_settled(kube: Kube, world: World) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from ..catalog.instances import find_instance_type
-from ..kube import NODES, Object, labels_of, name_of
+from ..kube import NODES, Object, is_terminating, labels_of, name_of, namespace_of, uid_of
 from ..spec.charge import HOURS_A_MONTH, Charge
 from ..spec.pools import POOL_LABEL
 from ..stackfile.cost import charges
@@ -33,18 +33,17 @@ class Observation:
             return seen
         kube = rehearsal.cluster.kube
         for node in kube.list(NODES):
-            seen.nodes[node["metadata"]["uid"]] = name_of(node)
+            seen.nodes[uid_of(node)] = name_of(node)
             pool = labels_of(node).get(POOL_LABEL)
             for resource, count in _gpus(node["status"]["allocatable"]).items():
                 if pool:
                     seen.gpus[pool, resource] += count
         names = set(seen.nodes.values())
         for pod in kube.list(ALL_PODS, fieldSelector="status.phase=Running"):
-            metadata = pod["metadata"]
             # Kubernetes takes a minute to collect the pods of a deleted node.
-            if pod["spec"]["nodeName"] in names and "deletionTimestamp" not in metadata:
+            if pod["spec"]["nodeName"] in names and not is_terminating(pod):
                 held = "".join(f" ({count} {resource})" for resource, count in gpus_of(pod).items())
-                seen.pods[metadata["uid"]] = f"{metadata['namespace']}/{name_of(pod)}{held}"
+                seen.pods[uid_of(pod)] = f"{namespace_of(pod)}/{name_of(pod)}{held}"
         return seen
 
 

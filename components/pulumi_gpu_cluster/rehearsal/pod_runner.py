@@ -9,11 +9,11 @@ from contextlib import suppress
 
 import httpx
 
-from ..kube import Object, name_of
+from ..kube import Object, is_terminating, name_of, namespace_of, uid_of
+from ..providers.interrupt import wait_while
 from .control_plane import ControlPlane
 from .pod_network import PodNetwork
 from .scratch import Scratch
-from .simulation.api import namespace_of
 from .simulation.world import PodOutcome, World, matches
 
 CREATING = PodOutcome(waiting="ContainerCreating")
@@ -43,8 +43,8 @@ class PodRunner:
         """The state of one of its pods, whose program starts with the first call. None for any other pod."""
         if not matches(pod, self.labels):
             return None
-        uid = pod["metadata"]["uid"]
-        if "deletionTimestamp" in pod["metadata"]:
+        uid = uid_of(pod)
+        if is_terminating(pod):
             return PodOutcome(stop_seconds=2 * self._grace_seconds(pod) if uid in self._outcomes else 0)
         if uid not in self._threads:
             self._outcomes[uid] = CREATING
@@ -64,7 +64,7 @@ class PodRunner:
             with suppress(httpx.TransportError):
                 self._run(pod)
             time.sleep(POLL_SECONDS)
-        del self._outcomes[pod["metadata"]["uid"]]
+        del self._outcomes[uid_of(pod)]
         self._world.api.changed.set()
 
     def _is_wanted(self, pod: Object) -> bool:
@@ -72,7 +72,7 @@ class PodRunner:
         live = api.find("pods", name_of(pod), namespace_of(pod))
         if api.stopped.is_set() or not live or pod["spec"]["nodeName"] not in self._world.machines:
             return False
-        return "deletionTimestamp" not in live["metadata"]
+        return not is_terminating(live)
 
     def _token(self, pod: Object) -> str | None:
         """A token of the pod's service account, or None while that is missing."""
@@ -96,16 +96,17 @@ class PodRunner:
         finally:
             self._stop(pod, process)
         self._report(pod, PodOutcome(exit_code=process.returncode, log=log.read_text(errors="replace")))
-        _wait_while(lambda: self._is_wanted(pod), self.restart_seconds)
+        wait_while(lambda: self._is_wanted(pod), self.restart_seconds, POLL_SECONDS)
 
     def _stop(self, pod: Object, process: subprocess.Popen[bytes]) -> None:
         process.terminate()  # Kueue then gives up its lease, which the next pod would otherwise wait out.
-        _wait_while(lambda: process.poll() is None and not self._world.api.stopped.is_set(), self._grace_seconds(pod))
+        stopped = self._world.api.stopped
+        wait_while(lambda: process.poll() is None and not stopped.is_set(), self._grace_seconds(pod), POLL_SECONDS)
         process.kill()
         process.wait()
 
     def _report(self, pod: Object, outcome: PodOutcome) -> None:
-        uid = pod["metadata"]["uid"]
+        uid = uid_of(pod)
         if self._outcomes[uid] != outcome:
             self._outcomes[uid] = outcome
             self._world.api.changed.set()
@@ -114,9 +115,3 @@ class PodRunner:
 def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def _wait_while(condition: Callable[[], bool], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while condition() and time.monotonic() < deadline:
-        time.sleep(POLL_SECONDS)

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 
 from ..errors import Problem, Refusal
-from ..kube import NODES, Kube, label_selector, name_of
+from ..kube import NODES, Kube, label_selector, name_of, uid_of
 from ..spec.pools import GpuPool
 from .observation import ALL_PODS, gpus_of
 from .stack import Rehearsal
@@ -61,7 +61,7 @@ def kept_storage(rehearsal: Rehearsal) -> dict[str, list[str]]:
         claim = volume.keep and kube.get(f"/api/v1/namespaces/{volume.namespace}/persistentvolumeclaims/{name}")
         if claim:
             bound = kube.get(f"/api/v1/persistentvolumes/{claim['spec'].get('volumeName')}")
-            marks = [claim["metadata"]["uid"], *(bound["spec"]["csi"]["volumeHandle"].split("#")[:1] if bound else ())]
+            marks = [uid_of(claim), *(bound["spec"]["csi"]["volumeHandle"].split("#")[:1] if bound else ())]
             items = (item for item in rehearsal.cloud.inventory() if "/roleAssignments/" not in item)
             kept[name] = [item for item in items if any(mark in item for mark in marks)]
     return kept

@@ -4,10 +4,9 @@ import base64
 import sys
 
 from ..catalog.kueue import WEBHOOK_LABEL
-from ..kube import Object, name_of
+from ..kube import Object, name_of, namespace_of
 from .pod_network import free_ports
 from .pod_runner import PodRunner, is_listening
-from .simulation.api import namespace_of
 
 
 class SharingWebhook(PodRunner):

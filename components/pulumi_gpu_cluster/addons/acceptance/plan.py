@@ -4,7 +4,7 @@ import hashlib
 import json
 from importlib.resources import files
 
-from ...kube import Object
+from ...kube import Object, uid_of
 from ...spec.base import Model
 from ..pods import NEVER_EVICT, SHARED_MEMORY, SHARED_MEMORY_MOUNT
 from ..summaries import RdmaSummary
@@ -53,7 +53,7 @@ class Plan(Model):
 def pod_name(plan: Plan, node: Object, prefix: str = "acceptance") -> str:
     """A digest of the node and of what is tested."""
     tested = plan.model_dump(include={"resource", "devices", "image", "smoke", "floor_gbps", "triggers"})
-    digest = hashlib.sha256(json.dumps([node["metadata"]["uid"], tested], sort_keys=True).encode())
+    digest = hashlib.sha256(json.dumps([uid_of(node), tested], sort_keys=True).encode())
     return f"{prefix}-{digest.hexdigest()[:12]}"
 
 

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from ...errors import Problem, Refusal
-from ...kube import NODES, Kube, KubeError, Object, label_selector, name_of
+from ...kube import NODES, Kube, KubeError, Object, is_terminating, label_selector, name_of
 from ...providers.interrupt import pause, wait_while
 from ..summaries import RdmaSummary
 from .plan import PAIR, Plan, node_pod, pair_pods, pod_name
@@ -132,7 +132,7 @@ def _usable_nodes(kube: Kube, plan: Plan) -> list[Object]:
         for node in kube.list(NODES, labelSelector=label_selector(plan.selector))
         if int(node["status"].get("allocatable", {}).get(plan.resource, 0)) >= plan.devices
         and not node["spec"].get("unschedulable")
-        and "deletionTimestamp" not in node["metadata"]
+        and not is_terminating(node)
     ]
 
 
@@ -142,7 +142,7 @@ def _start_pods(kube: Kube, plan: Plan, nodes: dict[str, str], timeout: float) -
     for pod in list(kube.list(plan.pods, labelSelector=f"!{PAIR}")):
         name, phase = pod["metadata"]["name"], pod["status"]["phase"]
         outdated = name not in nodes and (phase != "Succeeded" or pod["spec"]["nodeName"] in nodes.values())
-        if outdated or phase == "Failed" or "deletionTimestamp" in pod["metadata"]:
+        if outdated or phase == "Failed" or is_terminating(pod):
             kube.delete(f"{plan.pods}/{name}", gracePeriodSeconds=0)
         else:
             kept.add(name)

@@ -4,7 +4,7 @@ from ...catalog.work import VOLUME_LABEL
 from ...diagnosis.snapshot import Snapshot
 from ...diagnosis.work import volume_row
 from ...errors import Problem, Refusal
-from ...kube import Kube, Object, conditions_of, labels_of, name_of
+from ...kube import Kube, Object, annotations_of, conditions_of, is_terminating, labels_of, name_of
 from ...providers.interrupt import wait_while
 from ...spec.base import Model
 from .keys import spelt
@@ -43,7 +43,7 @@ class Claim(Model):
 def find(kube: Kube, claim: Claim) -> Object | None:
     """None also for one that someone has deleted, and that only a pod still holds."""
     live = kube.get(claim.path)
-    return live if live and "deletionTimestamp" not in live["metadata"] else None
+    return live if live and not is_terminating(live) else None
 
 
 def loss(kube: Kube, old: Claim, new: Claim | None) -> Problem | None:
@@ -70,7 +70,7 @@ def provide(kube: Kube, claim: Claim, owner: str, seconds: float) -> None:
     storage_class = kube.get(f"/apis/storage.k8s.io/v1/storageclasses/{claim.storage_class}")
     live = kube.get(claim.path)
     request = {"resources": {"requests": {"storage": spelt(claim.gib)}}}
-    if live and "deletionTimestamp" in live["metadata"]:
+    if live and is_terminating(live):
         message = "its earlier claim was deleted, and a pod still holds that"
         raise Refusal(Problem(claim.key, message, "delete the jobs and services that mount it, finished ones too"))
     if live and labels_of(live).get(VOLUME_LABEL) != owner:
@@ -111,7 +111,7 @@ def _wrong_policy(kube: Kube, claim: Claim) -> tuple[str, Object] | None:
     name = (kube.get(claim.path) or {}).get("spec", {}).get("volumeName")
     volume = kube.get(f"{_VOLUMES}/{name}") if name else None
     # One that an administrator made by hand has no driver to delete it.
-    if not volume or "pv.kubernetes.io/provisioned-by" not in volume["metadata"].get("annotations", {}):
+    if not volume or "pv.kubernetes.io/provisioned-by" not in annotations_of(volume):
         return None
     wanted = {"persistentVolumeReclaimPolicy": "Retain" if claim.keep else "Delete"}
     return None if wanted.items() <= volume["spec"].items() else (f"{_VOLUMES}/{name}", {"spec": wanted})

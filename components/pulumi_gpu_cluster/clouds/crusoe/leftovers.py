@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 
-from ...kube import KubeError, Object
+from ...kube import KubeError, Object, uid_of
 from . import credentials
 from .api import CrusoeError, Project, models
 from .api.project import DISKS, LOAD_BALANCERS, Kind
@@ -50,7 +50,7 @@ def clear(project: Project, cluster: models.KubernetesCluster, *, delete_disks: 
         yield from _clear_without_api_server(project, cluster, disks, balancers)
         return
     # The controller ends a name with this. Unlike its annotation, no user of the cluster can choose it.
-    endings = {hashlib.sha256(service["metadata"]["uid"].encode()).hexdigest()[:8] for service in services}
+    endings = {hashlib.sha256(uid_of(service).encode()).hexdigest()[:8] for service in services}
     for balancer in balancers:
         if balancer["name"].rpartition("-")[2] in endings:
             yield _delete_balancer(project, balancer)

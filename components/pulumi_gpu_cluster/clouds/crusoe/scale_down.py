@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 
-from ...kube import NODES, Kube, KubeError, Object, labels_of, name_of, true_conditions
+from ...kube import NODES, Kube, KubeError, Object, is_terminating, labels_of, name_of, namespace_of, true_conditions
 from ...providers.interrupt import wait_while
 from . import credentials
 from .api import CrusoeError, Project, models, poll
@@ -84,7 +84,7 @@ def _drain(kube: Kube, nodes: Sequence[Object], cleanup: ExitStack) -> list[str]
         return [pod for node in nodes for pod in pods[name_of(node)]]
 
     blocked = wait_while(lambda: [pod for pod in remaining() if not _evict(kube, pod)], EVICTION_SECONDS, 2)
-    slow = wait_while(lambda: [pod for pod in remaining() if _terminating(pod)], TERMINATION_SECONDS, 2)
+    slow = wait_while(lambda: [pod for pod in remaining() if is_terminating(pod)], TERMINATION_SECONDS, 2)
     reasons = {"a disruption budget or webhook refused to evict": blocked, "time ran out on stopping": slow}
     return [f"released nodes undrained, since {why} {_listed(pods)}" for why, pods in reasons.items() if pods]
 
@@ -94,15 +94,11 @@ def _uncordon(kube: Kube, name: str) -> None:
         kube.patch(f"{NODES}/{name}", {"spec": {"unschedulable": None}})
 
 
-def _terminating(pod: Object) -> bool:
-    return "deletionTimestamp" in pod["metadata"]
-
-
 def _evict(kube: Kube, pod: Object) -> bool:
     """Whether the pod is on its way out."""
-    if _terminating(pod):
+    if is_terminating(pod):
         return True
-    name, namespace = name_of(pod), pod["metadata"]["namespace"]
+    name, namespace = name_of(pod), namespace_of(pod)
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
     try:
         kube.post(f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", eviction)

@@ -2,9 +2,9 @@
 
 import json
 from functools import partial
-from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from ...providers.base import Properties
 from ..loopback import HttpRequest, LoopbackService
 from . import compute, operations
 from .kinds import CLUSTER, POOL, SUBSCRIPTION, ArmError
@@ -30,7 +30,7 @@ class Endpoint(LoopbackService):
             return status, b""
         return status, json.dumps(document).encode()
 
-    def _route(self, request: HttpRequest) -> tuple[int, dict[str, Any]]:
+    def _route(self, request: HttpRequest) -> tuple[int, Properties]:
         url = urlsplit(request.target)
         query = dict(parse_qsl(url.query))
         statuses = self.faults.get(url.path.rpartition("/")[2])
@@ -54,12 +54,12 @@ class Endpoint(LoopbackService):
             case _:
                 return 404, {}
         start = int(query.get("$skiptoken", 0))
-        page: dict[str, Any] = {"value": items[start : start + PAGE_SIZE]}
+        page: Properties = {"value": items[start : start + PAGE_SIZE]}
         if start + PAGE_SIZE < len(items):
             page["nextLink"] = f"{self.url}{url.path}?{urlencode(query | {'$skiptoken': start + PAGE_SIZE})}"
         return 200, page
 
-    def _route_resource(self, id: str, request: HttpRequest, query: dict[str, str]) -> tuple[int, dict[str, Any]]:
+    def _route_resource(self, id: str, request: HttpRequest, query: dict[str, str]) -> tuple[int, Properties]:
         """Reads a cluster or a pool, or starts an operation on a pool."""
         azure = self._azure
         match request.method, id.split("/"):
@@ -78,8 +78,8 @@ class Endpoint(LoopbackService):
             return 200, _in_arm_form(found)
         raise ArmError(404, "NotFound", f"{id} was not found.")
 
-    def _versions(self) -> list[dict[str, Any]]:
-        patches: dict[str, dict[str, Any]] = {}
+    def _versions(self) -> list[Properties]:
+        patches: dict[str, Properties] = {}
         for version in self._azure.versions:
             minor = ".".join(version.split(".")[:2])
             patches.setdefault(minor, {})
@@ -88,13 +88,13 @@ class Endpoint(LoopbackService):
         plans = {"supportPlan": ["KubernetesOfficial", "AKSLongTermSupport"]}
         return [{"version": minor, "patchVersions": each, "capabilities": plans} for minor, each in patches.items()]
 
-    def _usages(self) -> list[dict[str, Any]]:
+    def _usages(self) -> list[Properties]:
         azure = self._azure
         used = compute.usage(azure.all(POOL), azure.sizes)
         quotas = {str(size.quota_family) for size in azure.sizes.values()} | {compute.SPOT_QUOTA, compute.TOTAL_QUOTA}
         return [{"name": {"value": q}, "currentValue": used[q], "limit": azure.quota[q]} for q in sorted(quotas)]
 
-    def _skus(self) -> list[dict[str, Any]]:
+    def _skus(self) -> list[Properties]:
         return [
             {
                 "resourceType": "virtualMachines",
@@ -108,7 +108,7 @@ class Endpoint(LoopbackService):
         ]
 
 
-def _in_arm_form(resource: dict[str, Any]) -> dict[str, Any]:
+def _in_arm_form(resource: Properties) -> Properties:
     """A cluster or pool as ARM returns it. The provider flattens `properties` and stores integers as floats."""
     properties = json.loads(json.dumps(resource), parse_float=_number)
     outer = ("id", "name", "location", "tags") if "agentPoolProfiles" in resource else ("id", "name")

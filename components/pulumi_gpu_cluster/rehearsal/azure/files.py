@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ...kube import Object
+from ...kube import Object, uid_of
 from ..simulation.storage_driver import Driver, DriverError
 from .kinds import CLUSTER, GROUP, ROLE, arm_id, grant
 
@@ -25,7 +25,7 @@ class FilesDriver(Driver):
     def create(self, claim: Object, gib: int, parameters: dict[str, str]) -> str:
         (cluster,) = self._azure.all(CLUSTER)
         group = parameters.get("resourceGroup") or cluster["nodeResourceGroup"]
-        handle = f"{group}#simulated#pvc-{claim['metadata']['uid']}"
+        handle = f"{group}#simulated#pvc-{uid_of(claim)}"
         self.grow(handle, max(gib, 100) if parameters.get("skuName", "").startswith("Premium_") else gib)
         return handle
 

@@ -143,14 +143,15 @@ class Subscription:
     def scale(self, pool: str, count: int) -> None:
         """Resize a pool outside Pulumi, as the autoscaler or `az aks nodepool scale` would."""
         (old,) = [each for each in self.all(POOL) if each["name"] == pool]
-        self._resources[old["id"].lower()] = POOL, old | {"count": count}
-        self._sync_nodes(old, old | {"count": count})
+        new = old | {"count": count}
+        self._store(POOL, new)
+        self._sync_nodes(old, new)
 
     def upgrade(self, version: str) -> None:
         """Upgrade the control plane and every pool outside Pulumi, as an upgrade channel or `az aks upgrade` would."""
         for kind, key in ((CLUSTER, "kubernetesVersion"), (POOL, "orchestratorVersion")):
             for each in self.all(kind):
-                self._resources[each["id"].lower()] = kind, each | {key: version}
+                self._store(kind, each | {key: version})
 
     def kubeconfig(self, cluster: Properties) -> str:
         return credentials.kubeconfig(self.cluster.kubeconfig or self._stopped_kubeconfig or "", cluster)
@@ -176,6 +177,9 @@ class Subscription:
     def _create_named_group(self) -> None:
         if self._spec.cluster.aks.resource_group and not self.find(arm_id(GROUP, self._place)):
             self._preexisting.add(self.put(GROUP, self._place)["id"].lower())
+
+    def _store(self, kind: str, resource: Properties) -> None:
+        self._resources[resource["id"].lower()] = kind, resource
 
     def _with_live_state(self, kind: str, resource: Properties) -> Properties:
         if kind != CLUSTER:
@@ -243,7 +247,7 @@ class Subscription:
         with self._provisioning(POOL, new | {"count": max(new["count"], current.get("count", 0))}):
             compute.drain(self.cluster, current, int(new["count"]))
             self._sync_nodes(current, new)
-            self._resources[new["id"].lower()] = POOL, new
+            self._store(POOL, new)
 
     @contextmanager
     def _provisioning(self, kind: str, resource: Properties, state: str = "") -> Iterator[None]:
@@ -252,7 +256,7 @@ class Subscription:
         resource = {name: value for name, value in resource.items() if name != "status"}
         if not state:
             state = "Updating" if key in self._resources else "Creating"
-        self._resources[key] = kind, resource | {"provisioningState": state}
+        self._store(kind, resource | {"provisioningState": state})
         operations.accept()
         outcome: Properties = {"provisioningState": "Failed"}
         try:
@@ -267,7 +271,7 @@ class Subscription:
             raise
         finally:
             if key in self._resources:
-                self._resources[key] = kind, self._resources[key][1] | outcome
+                self._store(kind, self._resources[key][1] | outcome)
 
     def _sync_nodes(self, old: Properties, new: Properties) -> None:
         pool = new or old

@@ -1,6 +1,6 @@
 """AMD's operands on a node: the device plugin and the labeller."""
 
-from ...kube import Object, labels_of, name_of
+from ...kube import Object, labels_of, name_of, uid_of
 from . import amd_partition
 from .machine import MODULE_VERSION
 from .world import Host, World, command_of
@@ -33,8 +33,8 @@ def _operand_pod(host: Host, configs: set[str], role: str, standalone: str) -> O
 
 def _advertise(world: World, host: Host, plugin: Object) -> None:
     # The plugin counts devices once, as it starts.
-    if host.seen_by_plugin[0] != plugin["metadata"]["uid"]:
-        host.seen_by_plugin = (plugin["metadata"]["uid"], host.partition)
+    if host.seen_by_plugin[0] != uid_of(plugin):
+        host.seen_by_plugin = (uid_of(plugin), host.partition)
     partition = host.seen_by_plugin[1] or "spx-nps1"
     mixed = any("-resource_naming_strategy=mixed" in word for word in command_of(plugin["spec"]["containers"][0]))
     name = partition.replace("-", "_") if mixed and host.machine.partitions else "gpu"

@@ -1,9 +1,9 @@
 """What AMD's operator deploys for a DeviceConfig."""
 
-from ...kube import Object, name_of
+from ...kube import Object, name_of, namespace_of
 from .amd_kmm import ready_label, uses_kmm
 from .amd_validator import has_plugin
-from .api import key_of, namespace_of
+from .api import key_of
 from .world import World, daemon_set
 
 PARTITIONING_TOLERATION = {"key": "amd-dcm", "value": "up", "effect": "NoExecute"}

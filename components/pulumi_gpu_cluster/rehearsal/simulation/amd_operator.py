@@ -6,7 +6,7 @@ that returns without reporting an error.
 
 import re
 
-from ...kube import Object, label_selector
+from ...kube import Object, conditions_of, is_terminating, label_selector, uid_of
 from . import amd_operands, amd_upgrade, amd_validator
 from .amd_kmm import uses_kmm, version_label
 from .api import key_of, now
@@ -29,8 +29,8 @@ def reconcile(world: World) -> None:
     operator = world.running_pod(OPERATOR)
     if not operator:
         return
-    if world.operator_uid != operator["metadata"]["uid"]:
-        world.operator_uid = operator["metadata"]["uid"]
+    if world.operator_uid != uid_of(operator):
+        world.operator_uid = uid_of(operator)
         world.claims = {}
         for config in by_age:
             if READY in _conditions(config):
@@ -40,7 +40,7 @@ def reconcile(world: World) -> None:
     release = operator["spec"]["containers"][0]["image"].rpartition(":")[2]
     for config in by_age:
         hosts = [host for host in world.hosts if matches(host.node, config["spec"].get("selector") or {})]
-        if "deletionTimestamp" in config["metadata"]:
+        if is_terminating(config):
             _finalize(world, config, hosts)
             continue
         problem = _validation_error(world, config, hosts)
@@ -161,5 +161,4 @@ def _update_status(world: World, config: Object, status: Object, *conditions: Co
 
 
 def _conditions(config: Object) -> list[Condition]:
-    found = config.get("status", {}).get("conditions", ())
-    return [(each["type"], each["status"], each["reason"], each["message"]) for each in found]
+    return [(kind, each["status"], each["reason"], each["message"]) for kind, each in conditions_of(config).items()]

@@ -3,8 +3,7 @@
 import json
 import time
 
-from ...kube import Object
-from .api import namespace_of
+from ...kube import Object, namespace_of, uid_of
 from .machine import Machine
 from .world import Host, World, owner_of
 
@@ -19,7 +18,7 @@ class _InvalidProfile(Exception):
 
 
 def reconcile(world: World, host: Host, config: Object, manager: Object) -> None:
-    uid, wanted = manager["metadata"]["uid"], host.node_labels.get(PROFILE)
+    uid, wanted = uid_of(manager), host.node_labels.get(PROFILE)
     if host.seen_by_manager[0] != uid:
         host.partition_retry = None
     if wanted and host.seen_by_manager != (uid, wanted):

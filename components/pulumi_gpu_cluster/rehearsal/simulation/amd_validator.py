@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from ...kube import Object
+from ...kube import Object, namespace_of
 from .amd_kmm import uses_kmm
-from .api import namespace_of
 from .world import World
 
 SERVICE_MONITORS = "servicemonitors.monitoring.coreos.com"

@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 
-from ...kube import Object, name_of
+from ...kube import Object, name_of, namespace_of
 
 PATHS = {
     "namespaces": "/api/v1",
@@ -151,11 +151,6 @@ class CachedApi:
                     else:
                         self._store(kind, event["object"])
                 self.changed.set()
-
-
-def namespace_of(item: Object) -> str:
-    """Empty for an object that is in none."""
-    return str(item["metadata"].get("namespace", ""))
 
 
 def key_of(item: Object) -> tuple[str, str]:

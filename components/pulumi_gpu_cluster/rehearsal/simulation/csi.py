@@ -7,7 +7,7 @@ from math import ceil
 
 from kubernetes.utils import parse_quantity
 
-from ...kube import Object, name_of
+from ...kube import Object, annotations_of, is_terminating, name_of, uid_of
 from .storage_driver import Driver, DriverError
 from .world import World
 
@@ -18,10 +18,10 @@ def reconcile(world: World) -> None:
     if not world.hosts:  # the sidecars need a node
         return
     for claim in world.api.all("persistentvolumeclaims"):
-        driver = claim["metadata"].get("annotations", {}).get("volume.kubernetes.io/storage-provisioner")
-        if driver not in world.csi_drivers or "deletionTimestamp" in claim["metadata"]:
+        driver = annotations_of(claim).get("volume.kubernetes.io/storage-provisioner", "")
+        if driver not in world.csi_drivers or is_terminating(claim):
             continue
-        volume = world.api.find("persistentvolumes", f"pvc-{claim['metadata']['uid']}")
+        volume = world.api.find("persistentvolumes", f"pvc-{uid_of(claim)}")
         try:
             if volume:
                 _grow(world, world.csi_drivers[driver], claim, volume)
@@ -33,7 +33,7 @@ def reconcile(world: World) -> None:
             world.api.warn("PersistentVolumeClaim", claim, reason, message=str(error), metadata=metadata)
             world.api.requeue = True
     for volume in world.api.all("persistentvolumes"):
-        driver = volume["metadata"].get("annotations", {}).get(PROVISIONED_BY)
+        driver = annotations_of(volume).get(PROVISIONED_BY, "")
         is_released = volume["status"].get("phase") == "Released"
         if driver in world.csi_drivers and is_released and volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete":
             try:

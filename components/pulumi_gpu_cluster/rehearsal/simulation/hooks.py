@@ -6,8 +6,7 @@ import json
 
 import yaml
 
-from ...kube import name_of
-from .api import namespace_of
+from ...kube import is_terminating, name_of, namespace_of
 from .world import PodOutcome, World, matches
 
 SUCCEEDED, RUNNING = PodOutcome(exit_code=0), PodOutcome()
@@ -22,7 +21,7 @@ def run(world: World, job: str) -> PodOutcome:
             return PodOutcome(exit_code=1, log="DeviceConfigs remain. Delete them before the chart.\n")
         case "delete-leftover-deviceconfigs" if configs:
             for config in configs:
-                if "deletionTimestamp" not in config["metadata"]:
+                if not is_terminating(config):
                     world.api.delete("deviceconfigs", config)
             return RUNNING
         case "delete-custom-resource-definitions":

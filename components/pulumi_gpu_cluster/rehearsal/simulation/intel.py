@@ -1,7 +1,6 @@
 """Intel's device plugin operator. It installs no driver."""
 
-from ...kube import name_of
-from .api import namespace_of
+from ...kube import name_of, namespace_of
 from .world import World, daemon_set, is_running
 
 OPERATOR = "inteldeviceplugins-controller-manager"

@@ -4,11 +4,11 @@ import time
 from dataclasses import replace
 from urllib.parse import parse_qs, urlsplit
 
-from ...kube import Object, name_of
+from ...kube import Object, is_terminating, name_of, namespace_of, uid_of
 from ..loopback import HttpRequest
 from ..toolchain import KUBERNETES_VERSION
 from . import blacklist, hooks
-from .api import key_of, namespace_of, now
+from .api import key_of, now
 from .machine import Machine
 from .world import Host, PodOutcome, World, owner_of
 
@@ -48,7 +48,7 @@ def reconcile(world: World) -> None:
     world.hosts = list(hosts.values())
     for pod in world.api.all("pods"):
         name = pod["spec"].get("nodeName")
-        deleted = name in hosts and "deletionTimestamp" in pod["metadata"]
+        deleted = name in hosts and is_terminating(pod)
         finished = pod["status"]["phase"] in ("Succeeded", "Failed")
         if deleted and not finished and _is_stopping(world, pod):
             hosts[name].pods.append(pod)
@@ -79,13 +79,13 @@ def _is_stopping(world: World, pod: Object) -> bool:
     outcome = _scripted_outcome(world, pod)
     if not outcome or not outcome.stop_seconds:
         return False
-    return not world.has_passed(("stop", pod["metadata"]["uid"]), outcome.stop_seconds)
+    return not world.has_passed(("stop", uid_of(pod)), outcome.stop_seconds)
 
 
 def _run(world: World, host: Host, pod: Object) -> None:
     outcome = _not_started(world, host, pod) or _scripted_outcome(world, pod) or _default_outcome(world, host, pod)
     world.logs[key_of(pod)] = outcome.log
-    uid = pod["metadata"]["uid"]
+    uid = uid_of(pod)
     if outcome.run_seconds and not outcome.waiting and not world.has_passed(uid, outcome.run_seconds):
         outcome = replace(outcome, exit_code=None)
     _report(world, pod, outcome)
@@ -112,7 +112,7 @@ def _has_pulled(world: World, host: Host, image: str) -> bool:
     seconds = max((seconds for part, seconds in world.pull_seconds.items() if part in image), default=0)
     if not seconds:
         return True
-    pull = (host.node["metadata"]["uid"], image)
+    pull = (uid_of(host.node), image)
     if pull not in world.deadlines:
         host.pulling_until = max(host.pulling_until, time.monotonic()) + seconds
     return world.has_passed(pull, host.pulling_until - time.monotonic())
@@ -129,7 +129,7 @@ def _report(world: World, pod: Object, outcome: PodOutcome) -> None:
         reason, phase = ("Error", "Failed") if outcome.exit_code else ("Completed", "Succeeded")
         ended: Object = {"exitCode": outcome.exit_code, "reason": reason, "message": outcome.message}
         state = {"terminated": ended | started | {"finishedAt": now()}}
-        if pod["spec"]["restartPolicy"] == "Always" and "deletionTimestamp" not in pod["metadata"]:
+        if pod["spec"]["restartPolicy"] == "Always" and not is_terminating(pod):
             phase, last, state = "Running", state, {"waiting": {"reason": "CrashLoopBackOff"}}
     ready = outcome.ready and "running" in state
     is_same = (pod["status"]["phase"], before["state"].keys(), before["ready"]) == (phase, state.keys(), ready)

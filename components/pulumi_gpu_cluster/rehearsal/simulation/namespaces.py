@@ -1,6 +1,6 @@
 """Finishes the deletion of namespaces without the five seconds that Kubernetes waits for other API servers."""
 
-from ...kube import Object
+from ...kube import Object, is_terminating
 from .world import World
 
 KUEUE_VISIBILITY = "visibility.kueue.x-k8s.io"
@@ -9,7 +9,7 @@ KUEUE_VISIBILITY = "visibility.kueue.x-k8s.io"
 def reconcile(world: World) -> None:
     for namespace in world.api.all("namespaces"):
         metadata = namespace["metadata"]
-        if "deletionTimestamp" in metadata and metadata["uid"] not in world.emptied_namespaces:
+        if is_terminating(namespace) and metadata["uid"] not in world.emptied_namespaces:
             groups = _groups(world)
             if _visibility_is_down(groups):  # The real controller empties the namespace, and cannot finish either.
                 world.api.requeue = True

@@ -1,6 +1,6 @@
 """NVIDIA's Network Operator: the SR-IOV device plugin of a NicClusterPolicy."""
 
-from .api import namespace_of
+from ...kube import namespace_of
 from .discovery import PREFIX
 from .machine import INFINIBAND_PORTS
 from .world import World, daemon_set

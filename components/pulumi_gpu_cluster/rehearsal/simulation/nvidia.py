@@ -1,6 +1,6 @@
 """NVIDIA's GPU Operator: the driver, the MIG manager and the device plugin of a ClusterPolicy."""
 
-from .api import namespace_of
+from ...kube import namespace_of
 from .discovery import PREFIX
 from .world import Host, World, daemon_set
 

@@ -1,6 +1,6 @@
 """What the simulation asks of a CSI driver."""
 
-from ...kube import Object
+from ...kube import Object, uid_of
 
 SHARED_GIB = "GiB of shared storage"
 """The item under which a simulated cloud bills volumes."""
@@ -15,7 +15,7 @@ class Driver:
 
     def create(self, claim: Object, gib: int, parameters: dict[str, str]) -> str:
         """Returns the volume's handle."""
-        return str(claim["metadata"]["uid"])
+        return uid_of(claim)
 
     def grow(self, handle: str, gib: int) -> None:
         pass

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from ...kube import Object, labels_of, name_of
+from ...kube import Object, annotations_of, is_terminating, labels_of, name_of, true_conditions, uid_of
 from ...spec.pools import POOL_LABEL
 from .api import CUSTOM_KINDS, CachedApi
 from .machine import Machine
@@ -202,7 +202,7 @@ class World:
         for item in wanted:
             digest = {SPEC_HASH_ANNOTATION: hashlib.sha256(json.dumps(item, sort_keys=True).encode()).hexdigest()}
             current = live.pop(name_of(item), None)
-            if not current or not digest.items() <= current["metadata"].get("annotations", {}).items():
+            if not current or not digest.items() <= annotations_of(current).items():
                 item["metadata"] |= {"annotations": digest, "ownerReferences": [reference]}
                 self.api.apply("daemonsets", item)
         for item in live.values():
@@ -210,12 +210,9 @@ class World:
 
     def delete_orphaned_daemon_sets(self) -> None:
         """Delete DaemonSets whose owner is gone. The real garbage collector takes 30 seconds to learn of a new CRD."""
-        owners = {item["metadata"]["uid"] for kind in CUSTOM_KINDS for item in self.api.all(kind)}
+        owners = {uid_of(item) for kind in CUSTOM_KINDS for item in self.api.all(kind)}
         for item in self.api.all("daemonsets"):
-            if (
-                SPEC_HASH_ANNOTATION in item["metadata"].get("annotations", {})
-                and owner_of(item).get("uid") not in owners
-            ):
+            if SPEC_HASH_ANNOTATION in annotations_of(item) and owner_of(item).get("uid") not in owners:
                 self.api.delete("daemonsets", item)
 
 
@@ -258,8 +255,7 @@ def command_of(container: Object) -> list[str]:
 
 
 def is_running(pod: Object) -> bool:
-    ready = any(c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions", ()))
-    return ready and "deletionTimestamp" not in pod["metadata"]
+    return "Ready" in true_conditions(pod) and not is_terminating(pod)
 
 
 def tolerates(tolerations: Iterable[Object], taint: Object) -> bool:

@@ -11,7 +11,18 @@ from ...diagnosis.expectation import Expectation
 from ...diagnosis.node import Node
 from ...diagnosis.wait import show_progress, wait
 from ...errors import Problem, Refusal
-from ...kube import NODES, Kube, KubeError, Object, edit_node, label_selector, labels_of, name_of
+from ...kube import (
+    NODES,
+    Kube,
+    KubeError,
+    Object,
+    annotations_of,
+    edit_node,
+    label_selector,
+    labels_of,
+    name_of,
+    uid_of,
+)
 from ...providers.interrupt import pause
 from ...spec.pools import POOL_LABEL
 from ...spec.taints import Taint, untolerated
@@ -149,7 +160,7 @@ class _Sequence:
         """The node of each event in _REJECTIONS, by the event's uid."""
         path = f"/api/v1/namespaces/{self._namespace}/events"
         events = self._kube.list(path, fieldSelector="source=amd-device-config-manager")
-        return {each["metadata"]["uid"]: each["source"]["host"] for each in events if each["reason"] in _REJECTIONS}
+        return {uid_of(each): each["source"]["host"] for each in events if each["reason"] in _REJECTIONS}
 
     def _failure(self, nodes: list[Object], outcome: str) -> Refusal:
         want = self._want
@@ -167,7 +178,7 @@ class _Sequence:
 
 def _must_leave(pod: Object) -> bool:
     """The taint does not end a static pod."""
-    is_static = "kubernetes.io/config.mirror" in pod["metadata"].get("annotations", {})
+    is_static = "kubernetes.io/config.mirror" in annotations_of(pod)
     if is_static or pod["status"].get("phase") in ("Succeeded", "Failed"):
         return False
     permanent = [each for each in pod["spec"].get("tolerations", ()) if "tolerationSeconds" not in each]
