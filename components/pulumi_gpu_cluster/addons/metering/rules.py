@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from ...errors import Problem, warn
-from ...meter.ledger import MAX_ROWS
 from ...spec.change import count
 from ...spec.pools import GpuPool
 from ...spec.times import WorkingHours
@@ -13,6 +12,8 @@ _SCHEDULE = "resize it from a scheduled workflow (docs/usage.md)"
 
 
 def problems(pools: Sequence[GpuPool], teams: Mapping[str, TeamSpec], hours: WorkingHours | None) -> Iterator[Problem]:
+    from ...meter.ledger import MAX_ROWS  # late: its HTTP client would slow `check` of every other stack
+
     rows = (len(teams) + 2) * max(len(pools), 1)  # also the nodes, and the work of no team
     if rows > MAX_ROWS:
         message = f"the ledger takes {MAX_ROWS:,} rows a day, and (teams + 2) x pools is {rows:,}"
