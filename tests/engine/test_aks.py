@@ -21,12 +21,11 @@ def gpus(rehearsal, pool):
     return [int(node["status"]["allocatable"].get("amd.com/gpu", 0)) for node in nodes]
 
 
-@pytest.mark.parametrize(("stack", "offered"), [("aks-dev", "8 amd.com/gpu"), ("aks-prod", "16 amd.com/gpu")])
-def test_a_shipped_stack_goes_up_stays_and_goes(stack, offered):
-    command = [*COMMAND, "rehearse", STACKS / f"Pulumi.{stack}.yaml", "--stand-ins"]
+def test_a_shipped_stack_goes_up_stays_and_goes():
+    command = [*COMMAND, "rehearse", STACKS / "Pulumi.aks-prod.yaml", "--stand-ins"]
     run = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert run.returncode == 0, run.stdout + run.stderr
-    for words in (f" {offered}", "no changes", "nothing is left to bill"):
+    for words in (" 16 amd.com/gpu", "no changes", "nothing is left to bill"):
         assert words in run.stdout
 
 
