@@ -63,8 +63,12 @@ class GpuModel:
     """The first ROCm release that AMD's operator supports it with, where that is 7.0 or later."""
 
 
+AMD_SLICES = {"spx": 1, "dpx": 2, "tpx": 3, "qpx": 4, "cpx": 8}
+"""The devices that each compute mode makes of a GPU. `cpx` makes one of each die, and most models have eight."""
+
+
 def _amd_partitions(vram_gb: int, names: str, dies: int = 8) -> tuple[Partition, ...]:
-    slices = {"spx": 1, "dpx": 2, "tpx": 3, "qpx": 4, "cpx": dies}
+    slices = AMD_SLICES | {"cpx": dies}
     partitions = []
     for name in names.split():
         count = slices[name[:3]]

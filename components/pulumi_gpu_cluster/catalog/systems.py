@@ -30,7 +30,7 @@ AMD_SYSTEMS = (
 )
 
 
-def amd_systems(operator_version: str = AMD_OPERATOR.version) -> list[NodeSystem]:
+def amd_systems(operator_version: str) -> list[NodeSystem]:
     """The systems that this operator release builds for."""
     return [each for each in AMD_SYSTEMS if version_key(each.since) <= version_key(operator_version)]
 

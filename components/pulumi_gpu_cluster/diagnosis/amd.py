@@ -15,7 +15,7 @@ from . import amd_config, amd_driver, dra, operands
 from .amd_config import configs_of, daemon_sets_of
 from .findings import Cause
 from .node import Node
-from .objects import DaemonSet, DeviceConfig
+from .objects import DaemonSet, DeviceConfig, selecting
 from .snapshot import Snapshot, sanitize
 
 PLUGINS = r"/amd\S*device-plugin"
@@ -106,11 +106,11 @@ def _plain_plugins(cluster: Snapshot) -> list[DaemonSet]:
 
 
 def _is_served_without_operator(cluster: Snapshot, node: Node) -> bool:
-    return any(each.selects(node) for each in _plain_plugins(cluster)) or bool(dra.device_counts(cluster, node, "amd"))
+    return bool(selecting(node, _plain_plugins(cluster)) or dra.published(cluster, node, "amd"))
 
 
 def _no_plugin(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause:
-    if config.spec.get("devicePlugin", {}).get("enableDevicePlugin") is False:
+    if config.setting("devicePlugin.enableDevicePlugin") is False:
         message = f"DeviceConfig {config} turns off both the device plugin and the DRA driver, so nothing offers GPUs"
         fix = "leave out devicePlugin.enableDevicePlugin: false"
         return Cause("operator", "plugin-disabled", message, fix, config.command, permanent=True)

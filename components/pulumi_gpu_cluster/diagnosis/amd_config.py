@@ -47,8 +47,7 @@ def _missing_dependencies(cluster: Snapshot, config: DeviceConfig) -> Iterator[C
                 message = f"needs the secret {sanitize(name)}, which is not in {config.namespace}"
                 fix = "create it in that namespace; for a stack, set registryPassword and run `pulumi up --refresh`"
                 yield _fault(config, "missing-secret", message, fix, f"kubectl get secrets -n {config.namespace}")
-    exporter = config.spec.get("metricsExporter", {})
-    monitored = exporter.get("enable") and exporter.get("prometheus", {}).get("serviceMonitor", {}).get("enable")
+    monitored = config.enables("metricsExporter") and config.enables("metricsExporter.prometheus.serviceMonitor")
     if monitored and not cluster.serves("monitoring.coreos.com/v1", "servicemonitors"):
         message = "asks for a ServiceMonitor, whose CRD is missing; that stops all of it, the driver included"
         fix = "install the Prometheus Operator's CRDs, or turn the ServiceMonitor off"
@@ -56,13 +55,13 @@ def _missing_dependencies(cluster: Snapshot, config: DeviceConfig) -> Iterator[C
 
 
 def _secrets(config: DeviceConfig) -> list[str]:
-    exporter, driver = config.spec.get("metricsExporter", {}), config.driver or {}
-    parts = (driver, config.spec.get("devicePlugin", {}), exporter if exporter.get("enable") else {})
-    references = [
-        *(part.get("imageRegistrySecret") for part in parts),
-        *(driver.get("imageSign", {}).get(key) for key in ("keySecret", "certSecret")),
-        *config.spec.get("commonConfig", {}).get("imageRegistrySecrets", ()),
-    ]
+    paths = ["devicePlugin.imageRegistrySecret"]
+    if config.driver:
+        paths += ["driver.imageRegistrySecret", "driver.imageSign.keySecret", "driver.imageSign.certSecret"]
+    if config.enables("metricsExporter"):
+        paths.append("metricsExporter.imageRegistrySecret")
+    references = [config.setting(path) for path in paths]
+    references += config.setting("commonConfig.imageRegistrySecrets") or ()
     return sorted({each["name"] for each in references if each and each.get("name")})
 
 
@@ -107,7 +106,7 @@ def check_reconciled(cluster: Snapshot, config: DeviceConfig) -> Cause | None:
 
 def _shared_node_port(cluster: Snapshot, config: DeviceConfig) -> int | None:
     def port(each: DeviceConfig) -> int | None:
-        return each.spec["metricsExporter"].get("nodePort") if each.enables("metricsExporter") else None
+        return each.setting("metricsExporter.nodePort") if each.enables("metricsExporter") else None
 
     others = [port(each) for each in cluster.device_configs if each is not config]
     return port(config) if port(config) in others else None

@@ -10,7 +10,7 @@ from . import operands
 from .amd_config import configs_of, daemon_sets_of
 from .findings import Cause
 from .node import Node
-from .objects import DeviceConfig, Pod
+from .objects import DeviceConfig, Pod, selecting
 from .snapshot import Snapshot, sanitize
 
 KMM = "kmm.node.kubernetes.io"
@@ -67,7 +67,7 @@ def unsupported_os(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause
 def not_loaded(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause:
     """Why the driver that the DeviceConfig asks for is not loaded."""
     what = f"the driver of DeviceConfig {config}"
-    tolerations = (config.driver or {}).get("tolerations", ())
+    tolerations = config.setting("driver.tolerations") or ()
     taints = [taint for taint in untolerated(node.taints, tolerations) if taint.key not in TEMPORARY_TAINTS]
     if taints:
         return operands.taint_cause("driver", what, node, taints, "spec.driver.tolerations (operator v1.3.1 or later)")
@@ -132,9 +132,9 @@ def _builds(cluster: Snapshot, config: DeviceConfig, node: Node) -> list[Pod]:
 
 def check_upgrade(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause | None:
     """An unfinished or failed driver upgrade. A node keeps offering GPUs on the old driver until its turn comes."""
-    wanted, labelled = (config.driver or {}).get("version"), node.labels.get(_version_label(config))
     if not _upgrades_enabled(config):
         return None
+    wanted, labelled = config.setting("driver.version"), node.labels.get(_version_label(config))
     module = config.status.get("nodeModuleStatus", {}).get(node.name, {})
     state, image = module.get("status", ""), module.get("containerImage", "")
     what = f"the upgrade to driver {sanitize(wanted)}" if wanted else "the driver's upgrade"
@@ -201,7 +201,7 @@ def check_labeller(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause
         return None
     if LOADED_VERSION not in node.labels and "amd.com/gpu.device-id" in node.labels:  # this labeller writes no version
         return None
-    labellers = [each for each in daemon_sets_of(cluster, config, "node-labeller") if each.selects(node)]
+    labellers = selecting(node, daemon_sets_of(cluster, config, "node-labeller"))
     if not labellers:
         return None
     what, setting = "the node labeller, which tells what driver is loaded,", "spec.devicePlugin.nodeLabellerTolerations"

@@ -9,6 +9,7 @@ from . import amd, dra, intel, nvidia
 from .amd_config import configs_of, daemon_sets_of
 from .findings import Cause
 from .node import Node
+from .objects import selecting
 from .snapshot import Snapshot, sanitize
 
 _EXPORTER_STATE = re.compile(r"metricsexporter\.amd\.com[./]gpu\.\d+\.state")
@@ -94,7 +95,7 @@ def _has_only_dra(cluster: Snapshot, node: Node, vendor: str) -> bool:
     drivers = dra.plugins(cluster, node, vendor)
     if not plugins:
         return bool(drivers)
-    return any(each.selects(node) for each in drivers) and not any(each.selects(node) for each in plugins)
+    return bool(selecting(node, drivers)) and not selecting(node, plugins)
 
 
 def _unhealthy(node: Node, vendor: str) -> Cause | None:

@@ -4,7 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..catalog.gpus import AMD_PROFILE_LABEL, AMD_PROFILE_STATE_LABEL, MIG_LABEL, MODELS, GpuModel, models_with
+from ..catalog.gpus import (
+    AMD_PROFILE_LABEL,
+    AMD_PROFILE_STATE_LABEL,
+    AMD_SLICES,
+    MIG_LABEL,
+    MODELS,
+    GpuModel,
+    models_with,
+)
 from ..catalog.instances import INSTANCE_TYPES, InstanceType
 from ..spec.pools import POOL_LABEL, SKYPILOT_LABEL
 from .amd_config import configs_of
@@ -13,7 +21,6 @@ from .node import Node
 from .snapshot import Snapshot, group_by
 
 MODE_LABEL = "amd.com/compute-memory-partition"
-_AMD_SLICES = {"spx": 1, "dpx": 2, "tpx": 3, "qpx": 4, "cpx": 8}
 _BOARD = 8
 """The GPUs on a full AMD Instinct baseboard."""
 _TYPES = {row.name.lower(): row for row in INSTANCE_TYPES}
@@ -54,12 +61,12 @@ class GpuOffer:
         mode, model = self.named_mode or self.mode, model_of(self.node)
         if not mode:
             return max(_to_int(self.node.labels.get("nvidia.com/gpu.replicas")), 1)
-        if mode not in _AMD_SLICES and not self.mode:  # a custom MIG layout
+        if mode not in AMD_SLICES and not self.mode:  # a custom MIG layout
             return None
         for partition in model.partitions if model else ():
             if partition.name.split("-")[0] == mode:
                 return partition.slices
-        return _AMD_SLICES.get(mode)
+        return AMD_SLICES.get(mode)
 
     @property
     def kind(self) -> tuple[str | None, ...]:
@@ -100,7 +107,7 @@ def _mode(cluster: Snapshot, node: Node) -> str:
         with cluster.optional():  # the labels outlive a config manager that was turned off again
             if all(config.enables("configManager") for config in configs_of(cluster, node)):
                 names.insert(0, labels.get(AMD_PROFILE_LABEL, ""))
-    return next((name[:3].lower() for name in names if name[:3].lower() in _AMD_SLICES), "")
+    return next((name[:3].lower() for name in names if name[:3].lower() in AMD_SLICES), "")
 
 
 def wrong_partition(offer: GpuOffer, gpus: int | None = None) -> Cause | None:

@@ -4,7 +4,7 @@ from . import operands
 from .amd_config import configs_of, daemon_sets_of
 from .findings import Cause
 from .node import Node
-from .objects import DaemonSet
+from .objects import DaemonSet, selecting
 from .snapshot import Snapshot
 from .workload import DRA_DRIVERS, Device, ResourceSlice
 
@@ -54,7 +54,7 @@ def check(cluster: Snapshot, node: Node, vendor: str) -> Cause | None:
     driver, slices = DRA_DRIVERS[vendor], _latest_slices(cluster, node, vendor)
     count = sum(len(each.devices) for each in slices)
     # Slices outlive their driver's pod; and a driver may go by a name that is not known here.
-    if not count or any(each.selects(node) for each in daemon_sets):
+    if not count or selecting(node, daemon_sets):
         setting = "the DRA driver's tolerations"
         cause = operands.not_running(cluster, node, "plugin", "the DRA driver", daemon_sets, setting)
         if cause:

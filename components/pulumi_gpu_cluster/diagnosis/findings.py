@@ -8,7 +8,7 @@ from typing import Literal
 
 from ..errors import some
 from .objects import DeviceConfig, Pod
-from .snapshot import Snapshot
+from .snapshot import Snapshot, group_by
 
 Stage = Literal[
     "nodes missing",
@@ -80,12 +80,8 @@ class Finding:
 
 def group_findings(causes: Iterable[NodeCause]) -> list[Finding]:
     """One finding for each distinct cause."""
-    nodes: dict[Cause, list[str]] = {}
-    for node, cause in causes:
-        names = nodes.setdefault(cause, [])
-        if node:
-            names.append(node)
-    return [Finding(cause, names) for cause, names in nodes.items()]
+    by_cause = group_by(causes, lambda each: each[1])
+    return [Finding(cause, [node for node, _ in group if node]) for cause, group in by_cause.items()]
 
 
 def with_log(cluster: Snapshot, finding: Finding) -> Finding:

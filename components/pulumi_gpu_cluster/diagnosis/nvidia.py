@@ -4,6 +4,7 @@ from ..catalog.gpus import MIG_LABEL
 from . import operands
 from .findings import Cause
 from .node import Node
+from .objects import selecting
 from .snapshot import Snapshot
 
 PLUGINS = r"/(nvidia|nvdp)\S*device-plugin(?!\S*mps)"
@@ -57,7 +58,7 @@ def check_driver(cluster: Snapshot, node: Node) -> Cause | None:
     # The operator deploys nothing until discovery has found a GPU, and no driver where the host has one.
     if not cluster.daemon_sets(PLUGINS) and operands.discovery_workers(cluster):
         return operands.check_discovery(cluster, node)
-    drivers = [each for each in cluster.daemon_sets("/nvidia-(gpu-)?driver") if each.selects(node)]
+    drivers = selecting(node, cluster.daemon_sets("/nvidia-(gpu-)?driver"))
     if not drivers:
         return None
     return operands.not_running(cluster, node, "driver", "the driver", drivers, _TOLERATIONS)

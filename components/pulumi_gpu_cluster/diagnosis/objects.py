@@ -1,9 +1,11 @@
 """The few fields of DaemonSets, pods and DeviceConfigs that a diagnosis needs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from ..kube import Object, conditions_of, true_conditions
+from ..spec.values import value_at
 from .node import Node
 
 _FAILED_STATES = ("CrashLoopBackOff", "Error", "OOMKilled", "RunContainerError", "StartError")
@@ -20,6 +22,10 @@ class Namespaced:
         return f"{self.namespace}/{self.name}"
 
 
+def namespaced_name(item: Object) -> tuple[str, str]:
+    return item["metadata"]["namespace"], item["metadata"]["name"]
+
+
 @dataclass(frozen=True)
 class DaemonSet(Namespaced):
     """A DaemonSet, and the nodes that it is for."""
@@ -34,10 +40,9 @@ class DaemonSet(Namespaced):
     @classmethod
     def read(cls, item: Object) -> Self:
         pod = item["spec"]["template"]["spec"]
-        required = pod.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
+        required = value_at(pod, "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution")
         return cls(
-            namespace=item["metadata"]["namespace"],
-            name=item["metadata"]["name"],
+            *namespaced_name(item),
             pod_labels=item["spec"]["selector"].get("matchLabels", {}),
             node_selector=pod.get("nodeSelector", {}),
             affinity=required["nodeSelectorTerms"] if required else [{}],
@@ -53,6 +58,11 @@ class DaemonSet(Namespaced):
             all(_matches(test, node.labels.get(test["key"])) for test in term.get("matchExpressions", ()))
             for term in self.affinity
         )
+
+
+def selecting(node: Node, daemon_sets: Iterable[DaemonSet]) -> list[DaemonSet]:
+    """Those of the DaemonSets that are for this node."""
+    return [each for each in daemon_sets if each.selects(node)]
 
 
 @dataclass(frozen=True)
@@ -95,8 +105,7 @@ class Pod(Namespaced):
                 detail, restarts = stopped.get("message", ""), each.get("restartCount", 0)
                 break
         return cls(
-            namespace=metadata["namespace"],
-            name=metadata["name"],
+            *namespaced_name(item),
             node=item["spec"].get("nodeName", ""),
             owner=next((owner["name"] for owner in metadata.get("ownerReferences", ())), ""),
             ready="Ready" in true_conditions(item),
@@ -129,11 +138,10 @@ class DeviceConfig(Namespaced):
     @classmethod
     def read(cls, item: Object) -> Self | None:
         """None for one that is being deleted."""
-        metadata = item["metadata"]
-        if "deletionTimestamp" in metadata:
+        if "deletionTimestamp" in item["metadata"]:
             return None
         error = true_conditions(item).get("Error", {})
-        return cls(metadata["namespace"], metadata["name"], item.get("spec", {}), item.get("status", {}), error)
+        return cls(*namespaced_name(item), item.get("spec", {}), item.get("status", {}), error)
 
     @property
     def selector(self) -> dict[str, str]:
@@ -150,10 +158,14 @@ class DeviceConfig(Namespaced):
     @property
     def passthrough(self) -> bool:
         """Whether its GPUs are for virtual machines."""
-        return str(self.spec.get("driver", {}).get("driverType")).endswith("-passthrough")
+        return str(self.setting("driver.driverType")).endswith("-passthrough")
+
+    def setting(self, path: str) -> Any:
+        """The field of its spec at this dotted path; None where that is not set."""
+        return value_at(self.spec, path)
 
     def enables(self, section: str) -> bool:
-        return bool(self.spec.get(section, {}).get("enable"))
+        return bool(self.setting(f"{section}.enable"))
 
     def selects(self, node: Node) -> bool:
         return self.selector.items() <= node.labels.items()

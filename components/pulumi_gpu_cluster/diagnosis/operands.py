@@ -7,7 +7,7 @@ from ..kube import label_selector
 from ..spec.taints import Taint, untolerated
 from .findings import Cause, Stage
 from .node import Node
-from .objects import DaemonSet, Pod
+from .objects import DaemonSet, Pod, selecting
 from .snapshot import Snapshot, one_line
 
 _STARTUP_TAINT = re.compile(r"not-?ready|uninitialized|unregistered|startup", re.IGNORECASE)
@@ -89,9 +89,8 @@ def _admission_error(cluster: Snapshot, stage: Stage, what: str, daemon_set: Dae
 def pod_of(cluster: Snapshot, daemon_sets: Sequence[DaemonSet], node: Node) -> Pod | None:
     """The node's pod of one of these DaemonSets, a ready one if there is any."""
     pods = []
-    for each in daemon_sets:
-        if each.selects(node):
-            pods += [pod for pod in cluster.pods(each.namespace, each.pod_labels, node) if pod.owner == each.name]
+    for each in selecting(node, daemon_sets):
+        pods += [pod for pod in cluster.pods(each.namespace, each.pod_labels, node) if pod.owner == each.name]
     return max(pods, key=lambda pod: pod.ready, default=None)
 
 
@@ -142,7 +141,7 @@ def check_nfd_worker(cluster: Snapshot, node: Node) -> Cause | None:
     if is_discovered(node):
         return None
     workers = discovery_workers(cluster)
-    if workers and not any(worker.selects(node) for worker in workers):
+    if workers and not selecting(node, workers):
         fix = "widen worker.nodeSelector"
         message = f"Node Feature Discovery ({workers[0]}) does not select the node"
         return Cause("discovery", "unmatched-selector", message, fix, workers[0].command, permanent=True)

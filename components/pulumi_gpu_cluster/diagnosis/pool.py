@@ -56,7 +56,7 @@ def assess(cluster: Snapshot, want: Expectation, at_most: int) -> PoolStatus:
     if len(nodes) < want.min_nodes:
         causes += missing_nodes(cluster, want, len(nodes), at_most)
     if not nodes:
-        causes += [(None, cause) for cause in _device_config_faults(cluster, want)]
+        causes += _device_config_faults(cluster, want)
     total = max(len(nodes), want.min_nodes)
     summary = f"pool {want.pool}: {len(offering)} of {total} nodes offer {want.devices} {want.resource}"
     unchecked = "" if causes else _unchecked(cluster, offering, want)
@@ -73,11 +73,11 @@ def _distinct_first(nodes: Sequence[Node]) -> list[Node]:
     return sorted(nodes, key=lambda node: node.name not in names)
 
 
-def _device_config_faults(cluster: Snapshot, want: Expectation) -> list[Cause]:
+def _device_config_faults(cluster: Snapshot, want: Expectation) -> list[NodeCause]:
     """Faults of the pool's DeviceConfig, which would otherwise stay hidden until the pool has a node."""
     with suppress(Forbidden):
         configs = [each for each in cluster.device_configs if each.selector.get(POOL_LABEL) == want.pool]
-        return [cause for config in configs for cause in amd_config.faults(cluster, config)]
+        return [(None, cause) for config in configs for cause in amd_config.faults(cluster, config)]
     return []
 
 

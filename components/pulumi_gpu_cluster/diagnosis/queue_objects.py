@@ -8,8 +8,9 @@ from typing import Self
 from ..catalog.kueue import COHORT, NO_GPU_FLAVOR
 from ..kube import Object, conditions_of, true_conditions
 from ..meter.objects import seconds
+from ..spec.values import value_at
 from .node import devices, vendor_of_resource
-from .objects import Namespaced
+from .objects import Namespaced, namespaced_name
 from .snapshot import one_line
 from .workload import requested_gpus
 
@@ -34,7 +35,7 @@ def _gpus(flavors: Iterable[Object], field: str) -> Gpus:
 
 def quota_of(item: Object) -> Gpus:
     """What a ClusterQueue or a Cohort owns."""
-    groups = item.get("spec", {}).get("resourceGroups", ())
+    groups = value_at(item, "spec.resourceGroups") or ()
     return _gpus((flavor for group in groups for flavor in group["flavors"]), "nominalQuota")
 
 
@@ -56,12 +57,12 @@ class TeamQueue:
     @classmethod
     def read(cls, item: Object) -> Self | None:
         """None for a queue that is no team's."""
-        if item.get("spec", {}).get("cohortName") != COHORT:
+        if value_at(item, "spec.cohortName") != COHORT:
             return None
         active = conditions_of(item).get("Active", {})
         message = active.get("message", "Kueue has not looked at it")
         works = active.get("status") == "True" or message.endswith(": is stopped.")
-        used = _gpus(item.get("status", {}).get("flavorsReservation", ()), "total")
+        used = _gpus(value_at(item, "status.flavorsReservation") or (), "total")
         return cls(item["metadata"]["name"], quota_of(item), used, _is_held(item), "" if works else one_line(message))
 
 
@@ -74,8 +75,7 @@ class LocalQueue(Namespaced):
 
     @classmethod
     def read(cls, item: Object) -> Self:
-        metadata = item["metadata"]
-        return cls(metadata["namespace"], metadata["name"], item["spec"].get("clusterQueue", ""), _is_held(item))
+        return cls(*namespaced_name(item), item["spec"].get("clusterQueue", ""), _is_held(item))
 
 
 @dataclass(frozen=True)
@@ -108,8 +108,7 @@ class QueuedWork(Namespaced):
         reservation, eviction = conditions_of(item).get("QuotaReserved", {}), true.get("Evicted", {})
         scaled_to_zero = reservation.get("reason") == "OnHold"
         return cls(
-            namespace=metadata["namespace"],
-            name=metadata["name"],
+            *namespaced_name(item),
             owners=tuple((each["kind"], each["name"]) for each in metadata.get("ownerReferences", ())),
             gpus=dict(gpus),
             waits="Admitted" not in true and not scaled_to_zero,

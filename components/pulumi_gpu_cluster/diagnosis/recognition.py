@@ -13,7 +13,7 @@ from .chain import CHECKS
 from .counts import instance_of, model_of
 from .findings import Cause, NodeCause
 from .node import Node
-from .objects import DaemonSet
+from .objects import DaemonSet, selecting
 from .snapshot import Snapshot
 
 _GPU_LABELS = {
@@ -56,7 +56,7 @@ def vendor_of(cluster: Snapshot, node: Node) -> str | None:
     with cluster.optional():
         for vendor in VENDORS:
             targeted = (each for each in _plugins(cluster, vendor) if _MENTIONS_GPUS.search(str(each.node_selector)))
-            if any(each.selects(node) for each in targeted):
+            if selecting(node, targeted):
                 return vendor
     return None
 
@@ -74,7 +74,7 @@ def possible_gpu_nodes(cluster: Snapshot, vendor: str, requested: bool) -> list[
             continue
         has_plugin_pod = operands.pod_of(cluster, plugins, node) is not None
         if vendor == "amd" and shows_amd_display(node):
-            unselected = (plugins or configs) and not any(each.selects(node) for each in plugins)
+            unselected = (plugins or configs) and not selecting(node, plugins)
             if requested or has_plugin_pod or unselected:
                 found.append(node)
         elif has_plugin_pod and not operands.is_discovered(node) and not is_system(node):

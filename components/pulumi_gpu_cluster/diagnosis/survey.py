@@ -38,12 +38,13 @@ def survey(cluster: Snapshot, with_skypilot: bool = True) -> ClusterReport:
             if not causes and not result.waiting:
                 result.notes.append(_AT_ZERO)
     causes = causes or [*_never_offered(result.waiting)]
-    causes += [(None, cause) for cause in sharing.examine(cluster, result)]
+    cluster_wide = [*sharing.examine(cluster, result)]
     result.work = [*work_rows(cluster)]
-    causes += [(None, row.fault) for row in result.work if row.fault]
+    cluster_wide += [row.fault for row in result.work if row.fault]
     result.meter = metering.examine(cluster)
     if result.meter:
-        causes += [(None, cause) for cause in metering.faults(result.meter)]
+        cluster_wide += metering.faults(result.meter)
+    causes += [(None, cause) for cause in cluster_wide]
     result.findings = [with_log(cluster, each) for each in group_findings(causes)]
     result.notes += [f"This kubeconfig lacks permission to {what}." for what in sorted(cluster.missing_required)]
     skipped = cluster.missing_permissions - cluster.missing_required

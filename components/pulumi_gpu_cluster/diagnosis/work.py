@@ -7,8 +7,9 @@ from typing import Literal
 
 from ..catalog.work import JOB_LABEL, PREFETCH_LABEL, SERVICE_LABEL, VOLUME_LABEL
 from ..kube import Object, labels_of, name_of, true_conditions
+from ..spec.values import value_at
 from .findings import Cause
-from .objects import Namespaced, Pod
+from .objects import Namespaced, Pod, namespaced_name
 from .snapshot import Snapshot, one_line
 
 Kind = Literal["volume", "job", "service", "prefetch"]
@@ -56,7 +57,7 @@ def work_rows(cluster: Snapshot) -> Iterator[WorkRow]:
 
 
 def _row(item: Object, kind: Kind, noun: str, state: State, message: str, pod: Pod | None = None) -> WorkRow:
-    namespace, name = item["metadata"]["namespace"], name_of(item)
+    namespace, name = namespaced_name(item)
     command = pod.command if pod else f"kubectl describe {noun} -n {namespace} {name}"
     return WorkRow(namespace, name, kind, state, one_line(message), command)
 
@@ -77,12 +78,12 @@ def _is_stuck(pod: Pod) -> bool:
 
 def volume_row(cluster: Snapshot, claim: Object) -> WorkRow:
     row = partial(_row, claim, "volume", "pvc")
-    phase, asked = claim["status"]["phase"], claim["spec"]["resources"]["requests"]["storage"]
-    size = claim["status"].get("capacity", {}).get("storage")
+    phase, asked = claim["status"]["phase"], value_at(claim, "spec.resources.requests.storage")
+    size = value_at(claim, "status.capacity.storage")
     if phase == "Bound" and size == asked:
         return row("ready", f"{size}, bound")
     reason = "VolumeResizeFailed" if phase == "Bound" else "ProvisioningFailed"
-    failures = cluster.events(claim["metadata"]["namespace"], name_of(claim), reason)
+    failures = cluster.events(*namespaced_name(claim), reason)
     if phase == "Lost":
         failures.append("its PersistentVolume is gone")
     if failures:

@@ -6,8 +6,9 @@ from typing import Self
 
 from ..kube import Object
 from ..meter.objects import requested_devices
+from ..spec.values import value_at
 from .node import vendor_of_resource
-from .objects import Namespaced, Pod
+from .objects import Namespaced, Pod, namespaced_name
 
 DRA_DRIVERS = {"amd": "gpu.amd.com", "nvidia": "gpu.nvidia.com", "intel": "gpu.intel.com"}
 """By vendor. Each also names the vendor's DeviceClass."""
@@ -88,13 +89,13 @@ class ResourceClaim(Namespaced):
     @classmethod
     def read(cls, item: Object) -> Self:
         requested = Counter[str]()
-        for request in item["spec"].get("devices", {}).get("requests", ()):
+        for request in value_at(item, "spec.devices.requests") or ():
             first, *_ = request.get("firstAvailable") or [request.get("exactly", request)]
             requested[first["deviceClassName"]] += first.get("count", 1)
-        results = item.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ())
+        results = value_at(item, "status.allocation.devices.results") or ()
         # A monitoring pod's admin access takes no device from others.
         allocated = [(each["driver"], each["pool"], each["device"]) for each in results if not each.get("adminAccess")]
-        return cls(item["metadata"]["namespace"], item["metadata"]["name"], dict(requested), tuple(allocated))
+        return cls(*namespaced_name(item), dict(requested), tuple(allocated))
 
 
 def requested_gpus(spec: Object) -> dict[str, int]:
