@@ -106,9 +106,9 @@ class LoginRefused(GpuClusterError):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A fix for a word that is none of the choices."""
+    """A fix for a word that is none of the choices. Only its start is compared, since a long word is slow."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    if close := get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7):
+    if close := get_close_matches(word[:80].lower(), by_lower_case, n=1, cutoff=0.7):
         return f"did you mean {by_lower_case[close[0]]}?"
     return f"use one of {', '.join(by_lower_case.values())}" if by_lower_case else "declare it first"
 

@@ -188,6 +188,8 @@ def _on_or_off(on: bool | str) -> object:
 
 switch = shorthand(_on_or_off, bool, str)
 """Lets `true` stand for a model's defaults, and `false` for None."""
+one_or_more = shorthand(lambda one: [one], str)
+"""Lets one string stand for a list of one."""
 
 
 def _as_tag(value: Any) -> Any:

@@ -19,7 +19,7 @@ def clouds_by_name() -> "dict[str, Cloud]":
 
 def _supported(name: str) -> str:
     if name not in clouds_by_name():
-        raise InvalidValue(f"{shown(name)} is not one of the choices", did_you_mean(name[:80], clouds_by_name()))
+        raise InvalidValue(f"{shown(name)} is not one of the choices", did_you_mean(name, clouds_by_name()))
     return name
 
 

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 from ..catalog.charts import DEFAULT_KUBERNETES
 from ..clouds.aks.keys import AksSpec
 from ..clouds.crusoe.keys import CrusoeSpec
-from .base import CLUSTER_NAME, Amount, Count, Model, Text, matching, refuse_lost_zero, shorthand
+from .base import CLUSTER_NAME, Amount, Count, Model, Text, Values, matching, refuse_lost_zero, shorthand
 from .cloud_name import CloudName, clouds_by_name
 from .inputs import OrOutput
 
@@ -32,7 +32,7 @@ KubernetesVersion = Annotated[
 Location = Annotated[str, BeforeValidator(_location), matching(r"[a-z][a-z0-9-]{1,40}", "the cloud's name for it")]
 
 
-def _system_pool(value: Any) -> dict[str, Any]:
+def _system_pool(value: Any) -> Values:
     return {} if value is True else {"nodes": value or 0}
 
 

@@ -1,7 +1,6 @@
 """Pydantic's errors as a key, a cause and a fix, with the names that a Python program uses."""
 
 import re
-from collections.abc import Iterable
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
@@ -63,24 +62,25 @@ def explain(path: KeyPath, error: ErrorDetails) -> Problem:
     invalid = context.get("error")
     if isinstance(invalid, InvalidValue):
         return Problem(dotted((*path, invalid.key)), invalid.message, invalid.fix)
+    key = dotted(path)
     if kind == "missing":
-        return Problem(dotted(path), "this key is required", "add it")
+        return Problem(key, "this key is required", "add it")
     if kind == "literal_error":
         choices = context["expected"].replace("'", "").replace(" or ", ", ").split(", ")
         word = error["input"] if isinstance(error["input"], str) else ""
         subject = shown(word) if word else "this"
-        return Problem(dotted(path), f"{subject} is not one of the choices", did_you_mean(word[:80], choices))
+        return Problem(key, f"{subject} is not one of the choices", did_you_mean(word, choices))
     if kind == "model_type":
         fix = f"pass {context['class_name']}(...), or a dict of its keys"
-        return Problem(dotted(path), "this must be a mapping", fix)
+        return Problem(key, "this must be a mapping", fix)
     expected = _EXPECTED.get(kind.partition("_")[0])
     if expected:
-        return Problem(dotted(path), f"this must be {expected[0]}", expected[1])
-    return Problem(dotted(path), "this value is not allowed", error["msg"].replace("Input should be", "make it"))
+        return Problem(key, f"this must be {expected[0]}", expected[1])
+    return Problem(key, "this value is not allowed", error["msg"].replace("Input should be", "make it"))
 
 
 def _in_python(model: type[BaseModel], error: ErrorDetails) -> Problem:
-    path: list[str | int] = []
+    path: KeyPath = ()
     inside: Any = model
     known = keywords(model)
     for part in error["loc"]:
@@ -88,13 +88,13 @@ def _in_python(model: type[BaseModel], error: ErrorDetails) -> Problem:
             known = keywords(inside)
             part = known.get(str(part), part)
             field = inside.model_fields.get(part)
-            inside = _nested([field.annotation]) if field else None
+            inside = container_in(field.annotation) if field else None
         else:  # the key of a mapping, or the index of a list
-            inside = _nested(get_args(inside))
-        path.append(part)
+            inside = container_in(*get_args(inside))
+        path += (part,)
     if error["type"] == "extra_forbidden":
-        return Problem(dotted(tuple(path)), "unknown key", did_you_mean(str(path[-1])[:80], known.values()))
-    problem = explain(tuple(path), error)
+        return Problem(dotted(path), "unknown key", did_you_mean(str(path[-1]), known.values()))
+    problem = explain(path, error)
     if is_model(inside):
         known = keywords(inside)
 
@@ -109,11 +109,11 @@ def is_model(annotation: Any) -> bool:
     return not get_origin(annotation) and isinstance(annotation, type) and issubclass(annotation, BaseModel)
 
 
-def _nested(annotations: Iterable[Any]) -> Any:
+def container_in(*annotations: Any) -> Any:
     """The first model, mapping or tuple among these, looking through unions and `Annotated`."""
     for annotation in annotations:
         if is_model(annotation) or hasattr(get_origin(annotation), "__len__"):
             return annotation
-        if found := _nested(get_args(annotation)):
+        if found := container_in(*get_args(annotation)):
             return found
     return None

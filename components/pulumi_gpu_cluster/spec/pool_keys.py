@@ -10,7 +10,21 @@ from ..addons.acceptance.keys import Acceptance
 from ..addons.prefetch.keys import ImagesOrSwitch
 from ..catalog.gpus import MODELS
 from ..errors import InvalidValue, did_you_mean
-from .base import Accepts, Amount, Count, Labels, Model, Positive, Text, any_case, default, matching, shorthand, shown
+from .base import (
+    Accepts,
+    Amount,
+    Count,
+    Labels,
+    Model,
+    Positive,
+    Text,
+    Values,
+    any_case,
+    default,
+    matching,
+    shorthand,
+    shown,
+)
 from .taints import Taints
 
 
@@ -30,7 +44,7 @@ def _model_name(value: Any, info: ValidationInfo) -> Any:
         return _MODEL_NAMES[_normalized(value)]
     # A key that is given but invalid is absent from `data`, and has an error of its own.
     if info.data.get("given_vendor", "") is None and info.data.get("given_vram_gb", 0) is None:
-        fix = did_you_mean(value[:80], MODELS)
+        fix = did_you_mean(value, MODELS)
         if not fix.endswith("?"):
             fix += ","
         fix += " or describe it with vendor, vramGb and pciId"
@@ -45,7 +59,7 @@ def _partition_name(value: Any) -> Any:
     return re.sub(r"[\s_/+]+", "-", value.strip().lower()).removeprefix("mig-") if isinstance(value, str) else value
 
 
-def _fixed_size(count: Any) -> dict[str, Any]:
+def _fixed_size(count: Any) -> Values:
     if not re.fullmatch(r"\d{1,5}(\.0)?", str(count).strip(), re.ASCII):
         raise InvalidValue("this is not a number of nodes", "give a whole number, or {min: 0, max: 4} to autoscale")
     return {"min": count, "max": count}

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import PlainSerializer, PlainValidator
 
 from ..errors import InvalidValue
-from .base import LABEL_KEY, LABEL_VALUE, Accepts, shorthand
+from .base import LABEL_KEY, LABEL_VALUE, Accepts, Values, one_or_more
 
 _EFFECTS = {effect.lower(): effect for effect in ("NoSchedule", "PreferNoSchedule", "NoExecute")}
 
@@ -39,7 +39,7 @@ class Taint(NamedTuple):
 
 
 _Taint = Annotated[Taint, PlainValidator(Taint.parse, json_schema_input_type=str), PlainSerializer(str)]
-Taints = Annotated[Accepts[tuple[_Taint, ...], Sequence[str | Taint]], shorthand(lambda taint: [taint], str)]
+Taints = Annotated[Accepts[tuple[_Taint, ...], Sequence[str | Taint]], one_or_more]
 
 
 def tolerations(taints: Iterable[Taint]) -> list[dict[str, str]]:
@@ -51,11 +51,11 @@ def tolerations(taints: Iterable[Taint]) -> list[dict[str, str]]:
     return result
 
 
-def untolerated(taints: Iterable[Taint], tolerations: Iterable[dict[str, Any]]) -> list[Taint]:
+def untolerated(taints: Iterable[Taint], tolerations: Iterable[Values]) -> list[Taint]:
     return [taint for taint in taints if not any(_tolerates(each, taint) for each in tolerations)]
 
 
-def _tolerates(toleration: dict[str, Any], taint: Taint) -> bool:
+def _tolerates(toleration: Values, taint: Taint) -> bool:
     return (
         (toleration.get("key") or taint.key) == taint.key
         and (toleration.get("effect") or taint.effect) == taint.effect

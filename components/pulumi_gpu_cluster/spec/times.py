@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ..errors import InvalidValue, did_you_mean
 from ..meter.settings import Schedule
-from .base import Accepts, IntWithSourceText, Model, default, shorthand, shown
+from .base import Accepts, IntWithSourceText, Model, default, one_or_more, shown
 
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
@@ -57,7 +57,7 @@ def _zone_name(name: str) -> str:
     if wanted in _zones():
         return _zones()[wanted]
     cities = [zone for key, zone in _zones().items() if key.endswith(f"/{wanted}")]
-    fix = f"did you mean {cities[0]}?" if cities else did_you_mean(wanted[:80], _zones().values())
+    fix = f"did you mean {cities[0]}?" if cities else did_you_mean(wanted, _zones().values())
     if not fix.endswith("?") or re.search(r"[-+]\d", wanted):  # Etc/GMT+2 is two hours behind UTC
         fix = "use a name of the IANA database, such as Europe/Paris"
     raise InvalidValue(f"{shown(name)} is not a time zone", fix)
@@ -65,7 +65,7 @@ def _zone_name(name: str) -> str:
 
 TimeZone = Annotated[str, AfterValidator(_zone_name)]
 _Time = Annotated[str, BeforeValidator(_time_of_day, json_schema_input_type=str | int)]
-_Days = Annotated[Accepts[tuple[str, ...], str], AfterValidator(_expand_days), shorthand(lambda one: [one], str)]
+_Days = Annotated[Accepts[tuple[str, ...], str], AfterValidator(_expand_days), one_or_more]
 
 
 class WorkingHours(Model):

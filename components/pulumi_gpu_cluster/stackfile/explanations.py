@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from ..errors import Problem, did_you_mean
-from ..spec.explanations import KeyPath, dotted, explain, is_model
+from ..spec.explanations import KeyPath, container_in, dotted, explain, is_model
 from ..spec.secrets import set_secret_command
 from ..spec.stack import SECRET_KEYS, StackSpec
 
@@ -32,7 +32,7 @@ def to_problem(path: KeyPath, error: ErrorDetails) -> Problem:
 
 
 def _fix_for_unknown(path: KeyPath) -> str:
-    word = str(path[-1])[:80]
+    word = str(path[-1])
     if word.lower() in ("password", "token") and path[0] == "registries":
         return f"remove it, {set_secret_command('<name>')}, and give `secret: <name>` here"
     if word.lower() == "password":
@@ -46,10 +46,10 @@ def _fix_for_unknown(path: KeyPath) -> str:
 
 
 def type_at(path: KeyPath) -> Any:
-    """The model or dict type that a stack has at this path; None for any other."""
+    """The model, mapping or tuple type that a stack has at this path; None for any other."""
     found: Any = StackSpec
     for part in path:
-        found = _container(get_args(found)[1]) if get_origin(found) is dict else _fields(found).get(str(part))
+        found = container_in(get_args(found)[1]) if get_origin(found) is dict else _fields(found).get(str(part))
     return found
 
 
@@ -60,13 +60,6 @@ def fields_at(path: KeyPath) -> dict[str, Any]:
 
 @cache
 def _fields(model: Any) -> dict[str, Any]:
-    fields = {} if model is None or get_origin(model) else model.model_fields
+    fields = model.model_fields if is_model(model) else {}
     # Pydantic 2.11 gives a field its generated alias only once the model has been built.
-    return {field.alias or to_camel(name): _container(field.annotation) for name, field in fields.items()}
-
-
-def _container(annotation: Any) -> Any:
-    """The model or dict type inside an annotation, if it has one."""
-    if get_origin(annotation) is dict or is_model(annotation):
-        return annotation
-    return next(filter(None, map(_container, get_args(annotation))), None)
+    return {field.alias or to_camel(name): container_in(field.annotation) for name, field in fields.items()}

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import Problem, Refusal, warn
+from ..errors import Problem, Refusal
+from ..spec.base import Values
 from ..spec.secrets import is_secret
 from ..spec.stack import PROJECT, SECRET_KEYS
 from .explanations import fields_at
@@ -21,7 +22,7 @@ from .yaml_reader import as_pulumi_number, read_yaml
 class StackFile:
     """A parsed Pulumi.<stack>.yaml, before its values are validated."""
 
-    config: dict[str, Any]
+    config: Values
     """Values by key, without the project's prefix. The entries of `secrets` stay encrypted."""
     secrets: frozenset[str]
     """The keys set as secrets. Their values are never read."""
@@ -29,13 +30,13 @@ class StackFile:
     """The line number of each dotted key."""
     problems: tuple[Problem, ...] = ()
     """What is wrong with the YAML itself, or with where its keys are."""
-    document: dict[str, Any] = field(default_factory=dict)
+    document: Values = field(default_factory=dict)
     """The whole file, with the keys of Pulumi and of providers."""
     project: str = PROJECT
     """The name of the Pulumi project, which is the prefix of a key that has none."""
     prefix: str = PROJECT
     """The prefix of our keys: `gpu-cluster`, or the project's name."""
-    other_config: dict[str, Any] = field(default_factory=dict)
+    other_config: Values = field(default_factory=dict)
     """The entries that are not ours, by full key: the project's own, and those of providers."""
 
     def line_of(self, key: str) -> int | None:
@@ -91,7 +92,7 @@ def read_stack_file(content: bytes, project: str = PROJECT) -> StackFile:
         if key.startswith(f"{prefix}:") or key in our_keys:
             message, fix = "Pulumi ignores this key here", "indent it under `config:`"
             problems.append(Problem(_short_key(key, prefix), message, fix, line=document.lines.get(key)))
-    config: dict[str, Any] = {}
+    config: Values = {}
     secrets, other = set(), {}
     for written, value in entries.items():
         line, qualified = document.lines.get(f"config.{written}"), full_key(written, project)
@@ -102,8 +103,10 @@ def read_stack_file(content: bytes, project: str = PROJECT) -> StackFile:
             other[qualified] = value
             if key in our_keys and namespace != "kubernetes" and f"{prefix}:{key}" not in values:
                 message = f"this key belongs to {'the project' if namespace == project else 'another project'}"
-                problem = warn(qualified, f"{message}, so the cluster ignores it", f"write {prefix}:{key}")
-                problems.append(replace(problem, line=line))
+                fix = f"write {prefix}:{key}"
+                problems.append(
+                    Problem(qualified, f"{message}, so the cluster ignores it", fix, warning=True, line=line)
+                )
         elif key in config or key in secrets:
             problems.append(Problem(key, "this key is given with and without the prefix", "keep one of them"))
         elif is_secret(value):

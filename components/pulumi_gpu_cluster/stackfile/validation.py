@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from ..errors import Problem
+from ..spec.base import Values
 from ..spec.explanations import KeyPath, dotted
 from ..spec.secrets import KUBECONFIG_PATH, is_path, is_secret, set_secret_command
 from ..spec.stack import MAX_POOLS, SECRET_KEYS, StackSpec
@@ -85,7 +86,7 @@ def capped(problems: list[Problem]) -> tuple[Problem, ...]:
     return (*unique[:MAX_PROBLEMS], rest)
 
 
-def _declared_secrets(entries: Any, problems: list[Problem]) -> dict[str, Any]:
+def _declared_secrets(entries: Any, problems: list[Problem]) -> Values:
     """A name whose value is refused stays declared, so that what refers to it gets no error of its own."""
     if not isinstance(entries, dict):
         problems.append(Problem("secrets", "this must be a mapping", f"remove it, and {set_secret_command('<name>')}"))
@@ -132,7 +133,7 @@ def _cleaned(value: Any, path: KeyPath, problems: list[Problem]) -> Any:
     return copy
 
 
-def _validate_dropping_bad_keys(config: dict[str, Any], problems: list[Problem]) -> tuple[StackSpec | None, list[str]]:
+def _validate_dropping_bad_keys(config: Values, problems: list[Problem]) -> tuple[StackSpec | None, list[str]]:
     """Drops what is invalid until the rest validates, so that the rules can still check the rest."""
     skipped_keys: list[str] = []
     while len(problems) <= MAX_PROBLEMS:
@@ -165,7 +166,7 @@ def _is_missing_key(error: ErrorDetails) -> bool:
     return error["type"] == "missing" or error["msg"].partition(";")[0].endswith("is missing")
 
 
-def _parse(config: dict[str, Any]) -> tuple[StackSpec | None, list[ErrorDetails]]:
+def _parse(config: Values) -> tuple[StackSpec | None, list[ErrorDetails]]:
     try:
         # Not model_validate, which would first explain every error in the words of a Python program.
         spec = StackSpec.__pydantic_validator__.validate_python(config, by_name=False)
@@ -175,7 +176,7 @@ def _parse(config: dict[str, Any]) -> tuple[StackSpec | None, list[ErrorDetails]
     return spec, []
 
 
-def _as_written(config: dict[str, Any], path: KeyPath) -> tuple[KeyPath, dict[Any, Any] | None]:
+def _as_written(config: Values, path: KeyPath) -> tuple[KeyPath, dict[Any, Any] | None]:
     """The path as far as the config has mappings for it, and the last of those."""
     parent, node, length = None, config, 0
     for part in path:

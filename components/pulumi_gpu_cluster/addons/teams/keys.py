@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from ...errors import InvalidValue
-from ...spec.base import Accepts, Count, Model, Name, Text, default, matching, shorthand, shown
+from ...spec.base import Accepts, Count, Model, Name, Text, default, matching, one_or_more, shorthand, shown
 from ...spec.pool_index import PoolIndex
 from ...spec.pools import GpuPool
 from ...spec.quantities import Gigabytes
@@ -24,7 +24,7 @@ def _not_built_in(name: str) -> str:
 _Subject = Annotated[
     Text, matching(r"\S(.{0,251}\S)?", "a name with no space at either end"), AfterValidator(_not_built_in)
 ]
-_Subjects = Annotated[tuple[_Subject, ...], shorthand(lambda one: [one], str)]
+_Subjects = Annotated[tuple[_Subject, ...], one_or_more]
 _Borrow = Annotated[Accepts[dict[Name, Count] | None, bool], shorthand(lambda on: None if on else {}, bool)]
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from ...errors import InvalidValue
-from ...spec.base import CLUSTER_NAME, UUID, Count, Model, Text, any_case, matching, shorthand
+from ...spec.base import CLUSTER_NAME, UUID, Count, Model, Text, any_case, matching, one_or_more
 from ...spec.inputs import OrOutput
 
 
@@ -24,7 +24,6 @@ _SUBNET = (
     rf"(?i)/subscriptions/{UUID}/resourceGroups/[-\w.()]+/providers/Microsoft\.Network/virtualNetworks/[-\w.]+"
     r"/subnets/[-\w.]+"
 )
-_one_or_more = shorthand(lambda one: [one], str)
 _Network = Annotated[Text, AfterValidator(_network)]
 _Group = Annotated[Text, matching(r"[-\w.()]{0,89}[-\w()]", "the resource group's name, not its id")]
 _Cluster = Annotated[Text, matching(CLUSTER_NAME, "the cluster's name, not its id")]
@@ -40,7 +39,7 @@ _Day = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday
 class Entra(Model):
     """Sign-in to the cluster through Microsoft Entra ID."""
 
-    admin_group_ids: Annotated[tuple[OrOutput[_GroupId], ...], _one_or_more] = ()
+    admin_group_ids: Annotated[tuple[OrOutput[_GroupId], ...], one_or_more] = ()
     """Object ids of the groups that administer the cluster. Whoever runs Pulumi must be in one."""
 
 
@@ -76,7 +75,7 @@ class AksSpec(Model):
         "loadBalancer"
     )
     """How the nodes reach the internet. The last two need a `subnetId` with a NAT gateway or a route table."""
-    authorized_ip_ranges: Annotated[tuple[_Network, ...], _one_or_more] = ()
+    authorized_ip_ranges: Annotated[tuple[_Network, ...], one_or_more] = ()
     """The only addresses that may reach the API server. Include those that run Pulumi."""
     private_api: bool = False
     """Serve the API inside the nodes' network only; Pulumi must then run there."""

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from ...errors import InvalidValue
-from ...spec.base import UUID, Model, Name, Text, any_case, matching, shorthand
+from ...spec.base import UUID, Model, Name, Text, any_case, matching, one_or_more
 from ...spec.inputs import OrOutput
 
 
@@ -45,7 +45,7 @@ class CrusoeSpec(Model):
     """The kind of public IP address that nodes get. Default: Crusoe's choice."""
     containerd_on_local_disk: bool = True
     """Keep images on the GPU nodes' local disks; a ROCm image overflows the boot disk."""
-    add_ons: Annotated[tuple[_AddOn, ...], shorthand(lambda name: [name], str)] = ()
+    add_ons: Annotated[tuple[_AddOn, ...], one_or_more] = ()
     """Crusoe's add-ons to turn on, such as crusoe_csi. They cannot change once the cluster is created."""
     node_version: Annotated[Text, matching(r"1\.\d+\.\d+-[\w.]{1,30}", "a build such as 1.33.4-cmk.18")] | None = None
     """The image of new nodes. Default: Crusoe's choice; with RoCE nodes, the newest that it offers for them."""
