@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from ..errors import Problem, Refusal
-from ..kube import KubeError
+from ..kube import KubeError, Object
 from ..kube.kubeconfig import merged_kubeconfig, portable_kubeconfig
 from ..stackfile.project import our_prefix, project_name
 from ..state.cli import PulumiStack
@@ -32,21 +32,21 @@ def renew_kubeconfig(stack: PulumiStack, stored: str, file: Path | None) -> None
     print("The cluster refused the credentials in the state, which now has the new ones.")
 
 
-def _configured(stack: PulumiStack) -> dict[str, Any] | None:
+def _configured(stack: PulumiStack) -> Object | None:
     entries = json.loads(stack.pulumi("config", "--json", "--show-secrets"))
     values = {key: entry.get("objectValue") for key, entry in entries.items()}
     prefix = our_prefix(values, project_name(Path("Pulumi.stack.yaml")))
-    config = {key.removeprefix(f"{prefix}:"): entry for key, entry in entries.items()}
-    cluster = config.get("cluster", {}).get("objectValue") or {}
-    if "kubeconfig" in config:
-        return portable_kubeconfig(config["kubeconfig"]["value"], cluster.get("context"))
+    cluster = values.get(f"{prefix}:cluster") or {}
+    secret = entries.get(f"{prefix}:kubeconfig")
+    if secret:
+        return portable_kubeconfig(secret["value"], cluster.get("context"))
     if "kubeconfigFile" in cluster:
         file = Path(cluster["kubeconfigFile"]).expanduser()
         return portable_kubeconfig(merged_kubeconfig(file), cluster.get("context"))
     return None
 
 
-def _server(kubeconfig: dict[str, Any]) -> str:
+def _server(kubeconfig: Object) -> str:
     return str(kubeconfig["clusters"][0]["cluster"]["server"])
 
 

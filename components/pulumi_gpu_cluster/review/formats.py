@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from ..errors import Problem, some
 from ..spec.change import Change, count
 from . import wording
 from .escaping import code, code_block, markdown, printable, workflow_command
 from .report import Comparison, Report
-from .summary import summary
+from .summary import Figures, summary
 
 
 def _severity(problem: Problem) -> str:
@@ -20,11 +19,11 @@ def _with_key(finding: Problem | Change) -> str:
     return f"{finding.key}: {finding.message}" if finding.key else finding.message
 
 
-def _summary(report: Report) -> dict[str, Any] | None:
+def _summary(report: Report) -> Figures | None:
     return summary(report.verdict.spec) if report.verdict.spec else None
 
 
-def _outcome(report: Report, stats: dict[str, Any] | None) -> str:
+def _outcome(report: Report, stats: Figures | None) -> str:
     if stats:
         return f"valid ({wording.cluster_line(stats)})"
     errors = sum(not problem.warning for problem in report.verdict.problems)
@@ -113,7 +112,7 @@ def as_github(reports: Sequence[Report]) -> str:
     return "\n".join(line for report in reports for line in _annotations(report))
 
 
-def _comparison_data(comparison: Comparison) -> dict[str, Any]:
+def _comparison_data(comparison: Comparison) -> Figures:
     fields = ("impact", "kind", "key", "message", "line")
     changes = [{field: getattr(change, field) for field in fields} for change in comparison.changes]
     return vars(comparison) | {"changes": changes}
@@ -125,8 +124,13 @@ def as_json(reports: Sequence[Report]) -> str:
             "file": str(report.path),
             "valid": report.valid,
             "problems": [
-                {"severity": _severity(problem), "key": problem.key, "line": problem.line}
-                | {"message": problem.message, "fix": problem.fix}
+                {
+                    "severity": _severity(problem),
+                    "key": problem.key,
+                    "line": problem.line,
+                    "message": problem.message,
+                    "fix": problem.fix,
+                }
                 for problem in report.verdict.problems
             ],
             "summary": _summary(report),

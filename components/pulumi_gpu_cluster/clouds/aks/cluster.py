@@ -93,7 +93,7 @@ class AksCluster(Cluster):
         serialized = pulumi.ResourceOptions(
             depends_on=[*self._operations], protect=spec.protect or None, deleted_with=self.owner
         )
-        added = AksNodePool(name, args, pulumi.ResourceOptions.merge(opts, serialized))
+        added = AksNodePool(name, args, opts.merge(serialized))
         self._operations.append(added.agent_pool)
         return added
 
