@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 import yaml
 
 from aks_stacks import DEV, SUBNET, agent_pool, changes

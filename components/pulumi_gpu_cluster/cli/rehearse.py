@@ -56,10 +56,9 @@ def run(args: argparse.Namespace) -> int:
         signal.signal(stop, signal.default_int_handler)
     checked = check_file(args.file)
     if not checked.spec:  # Warnings are left to the program.
-        for problem in checked.problems:
-            if not problem.warning:
-                location = f"{args.file}:{problem.line}" if problem.line else args.file
-                console.print(f"{location}: error: {problem}")
+        for problem in checked.errors:
+            location = f"{args.file}:{problem.line}" if problem.line else args.file
+            console.print(f"{location}: error: {problem}")
         return 1
     content = read_bytes(args.file)
     base = None if args.base is None else _read_base(args.file, checked.spec, args.base)
@@ -100,7 +99,7 @@ def _read_base(file: Path, spec: StackSpec, ref: str) -> Base | None:
     content = revision.read(earlier)
     verdict = check_content(content, project_name(file))
     if not verdict.spec:
-        error = next(problem for problem in verdict.problems if not problem.warning)
+        error = verdict.errors[0]
         reason = ": ".join(filter(None, (error.key, error.message)))
         message = f"the file is not valid at {ref}, so it cannot be brought up ({reason})"
         raise Refusal(Problem("--base", message, "name a commit at which it was valid, or drop --base"))

@@ -1,13 +1,11 @@
 """What a rehearsal takes from the config that is not ours: a program's own keys, and other projects'."""
 
 import re
-from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from ..errors import Problem, Refusal
-from ..spec.secrets import is_secret
 from ..stackfile.project import project_file, read_bytes
 from ..stackfile.reading import full_key
 from ..stackfile.yaml_reader import read_yaml
@@ -25,17 +23,6 @@ def is_harmless(key: str) -> bool:
     namespace, _, name = key.partition(":")
     is_provider = namespace == "azure-native" or find_spec("pulumi_" + re.sub(r"\W", "_", namespace))
     return name in HARMLESS_PROVIDER_SETTINGS if is_provider else not names_kubeconfig(key)
-
-
-def with_dummies(value: Any, dummy: Callable[[], Any]) -> Any:
-    """The value with each secret in it replaced."""
-    if is_secret(value):
-        return dummy()
-    if isinstance(value, Mapping):
-        return {key: with_dummies(each, dummy) for key, each in value.items()}
-    if isinstance(value, list):
-        return [with_dummies(each, dummy) for each in value]
-    return value
 
 
 def project_config(program: Path, project: str) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from typing import Any, Protocol, Self
 import yaml
 
 from ..errors import Problem, Refusal
-from ..spec.secrets import DOCKER_CONFIG, is_path, is_secret
+from ..spec.secrets import DOCKER_CONFIG, is_path, is_secret, with_dummies
 from ..spec.stack import PROJECT, SECRET_KEYS, StackSpec
 from ..stackfile.addons import CHARTS
 from ..stackfile.project import project_name
@@ -24,7 +24,7 @@ from ..stackfile.reading import StackFile, check_content, check_file
 from ..stackfile.validation import Verdict, validate
 from .charts import ChartRepository, releases_for
 from .cluster import SimulatedCluster
-from .config import is_harmless, names_kubeconfig, project_config, with_dummies
+from .config import is_harmless, names_kubeconfig, project_config
 from .engine import Engine, Result, Run
 from .limits import require_same_cluster
 from .scratch import Scratch
@@ -293,7 +293,7 @@ class Rehearsal:
 
 def _valid(verdict: Verdict) -> tuple[StackSpec, StackFile]:
     if not (verdict.spec and verdict.file):
-        raise Refusal(*(problem for problem in verdict.problems if not problem.warning))
+        raise Refusal(*verdict.errors)
     return verdict.spec, verdict.file
 
 

@@ -26,7 +26,7 @@ def _summary(report: Report) -> Figures | None:
 def _outcome(report: Report, stats: Figures | None) -> str:
     if stats:
         return f"valid ({wording.cluster_line(stats)})"
-    errors = sum(not problem.warning for problem in report.verdict.problems)
+    errors = len(report.verdict.errors)
     return count(errors, "error") if errors else "deleted"
 
 

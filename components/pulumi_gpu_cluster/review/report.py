@@ -47,7 +47,7 @@ class Report:
 
     @property
     def valid(self) -> bool:
-        return all(problem.warning for problem in self.verdict.problems)
+        return not self.verdict.errors
 
 
 def reports(paths: Sequence[Path], base: str | None = None) -> list[Report]:

@@ -1,6 +1,6 @@
 """The `secrets` and `registries` keys, and the names that refer to them."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SecretStr
@@ -25,6 +25,17 @@ _HUB_ALIASES = ("index.docker.io", "registry-1.docker.io")
 def is_secret(value: Any) -> bool:
     """Whether a value is a Pulumi secret, `{secure: <ciphertext>}`. A chart's own `secure: true` is not."""
     return isinstance(value, dict) and len(value) == 1 and isinstance(value.get("secure"), str)
+
+
+def with_dummies(value: Any, dummy: Callable[[], Any]) -> Any:
+    """The value with each secret in it replaced."""
+    if is_secret(value):
+        return dummy()
+    if isinstance(value, dict):
+        return {key: with_dummies(each, dummy) for key, each in value.items()}
+    if isinstance(value, list):
+        return [with_dummies(each, dummy) for each in value]
+    return value
 
 
 def is_path(kubeconfig: Any) -> bool:

@@ -33,6 +33,10 @@ class Verdict:
     file: "StackFile | None" = field(default=None, compare=False, repr=False)
     """The file that was validated, if the config came from one."""
 
+    @property
+    def errors(self) -> list[Problem]:
+        return [problem for problem in self.problems if not problem.warning]
+
 
 def validate(config: Mapping[str, Any], secrets: Collection[str] = ()) -> Verdict:
     """`config` holds plain values by unprefixed key; `secrets` names the keys that are set as secrets."""

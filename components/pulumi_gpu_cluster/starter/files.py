@@ -100,6 +100,5 @@ def _stack_file(stack: str, cloud: Cloud, location: str | None) -> str:
 
     verdict = check_content(located(json.dumps(location)).encode())
     if not verdict.spec:
-        errors = [problem for problem in verdict.problems if not problem.warning]
-        raise Refusal(Problem("--location", errors[0].message, errors[0].fix))
+        raise Refusal(Problem("--location", verdict.errors[0].message, verdict.errors[0].fix))
     return located(yaml.safe_dump(verdict.spec.cluster.location).partition("\n")[0])

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-from ..spec.secrets import is_secret
+from ..spec.secrets import with_dummies
 from ..spec.stack import PROJECT, SECRET_KEYS
 from ..stackfile.explanations import fields_at
 from ..stackfile.project import our_prefix
@@ -41,9 +42,11 @@ class StackConfig:
         self.secret_keys = [key for key, value in entries.items() if key in secret_keys or _has_secret(value)]
         self.values = {}
         for key, value in entries.items():
-            dummy = dummies.kubeconfig(self.cluster.get("context")) if key.endswith(":kubeconfig") else dummies.PASSWORD
-            plain = _decrypted(value, dummy)
+            plain = with_dummies(value, partial(self._dummy, key))
             self.values[key] = plain if isinstance(plain, str) else json.dumps(plain)
+
+    def _dummy(self, key: str) -> str:
+        return dummies.kubeconfig(self.cluster.get("context")) if key.endswith(":kubeconfig") else dummies.PASSWORD
 
 
 def _prefix(entries: Mapping[str, Any], project: str) -> str:
@@ -63,12 +66,4 @@ def _missing_secrets(ours: dict[str, Any]) -> list[str]:
 
 
 def _has_secret(value: Any) -> bool:
-    return bool(_decrypted(value, "") != value)
-
-
-def _decrypted(value: Any, dummy: str) -> Any:
-    if is_secret(value):
-        return dummy
-    if isinstance(value, dict):
-        return {key: _decrypted(item, dummy) for key, item in value.items()}
-    return [_decrypted(item, dummy) for item in value] if isinstance(value, list) else value
+    return bool(with_dummies(value, str) != value)
