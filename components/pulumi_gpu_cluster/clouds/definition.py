@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ..addons.teams.keys import Members
 from ..addons.volumes.keys import VolumeSpec
@@ -13,7 +14,6 @@ from ..spec.charge import Charge
 from ..spec.cluster import ClusterSpec
 from ..spec.pools import GpuPool
 from ..spec.stack import StackSpec
-from ..state.cli import Resource, State
 
 
 @dataclass(frozen=True)
@@ -162,10 +162,10 @@ class Cloud(ABC):
         """For `recover`: whether the cluster with this identifier is one that the stack would delete."""
         return self.creates_nodes
 
-    def adopt_pending(self, state: State) -> list[Resource]:
+    def adopt_pending(self, state: dict[str, Any]) -> list[dict[str, Any]]:
         """For `recover`: turns its interrupted creations into resources of the state, and returns those."""
         return []
 
-    def disown(self, state: State, adopted: list[Resource]) -> list[str]:
+    def disown(self, state: dict[str, Any], adopted: list[dict[str, Any]]) -> list[str]:
         """For `recover`, after a refresh: drops the adopted resources that are not the stack's, and returns the ids."""
         return []

@@ -3,8 +3,6 @@
 import json
 from typing import Any
 
-from ..state.cli import Resource, State
-
 
 def plain(value: Any) -> Any:
     """The value with its secrets unwrapped."""
@@ -15,12 +13,12 @@ def plain(value: Any) -> Any:
     return {key: plain(item) for key, item in value.items()}
 
 
-def served_by(provider: Resource, resources: list[Resource]) -> list[Resource]:
+def served_by(provider: dict[str, Any], resources: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The resources that this provider manages."""
     return [each for each in resources if each.get("provider") == f"{provider['urn']}::{provider.get('id')}"]
 
 
-def pending_new_resources(state: State) -> list[Resource]:
+def pending_new_resources(state: dict[str, Any]) -> list[dict[str, Any]]:
     """What was being created, and is not the replacement of something in state."""
     known = {resource["urn"] for resource in state["resources"]}
     creating = [each["resource"] for each in state["pending_operations"] if each["type"] == "creating"]

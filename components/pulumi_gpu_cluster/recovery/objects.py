@@ -1,22 +1,22 @@
 """The Helm releases and Kubernetes objects that an interrupted run left half created."""
 
 from datetime import datetime, timedelta
+from typing import Any
 
 from ..kube import Kube, Object, label_selector
-from ..state.cli import Resource, State
 from .deployment import pending_new_resources, plain, served_by
 
 _RELEASE = "kubernetes:helm.sh/v3:Release"
 _CLOCK_SKEW = timedelta(minutes=5)
 
 
-def _predates(found: Object, provider: Resource) -> bool:
+def _predates(found: Object, provider: dict[str, Any]) -> bool:
     """What was in the cluster before the stack first connected to it cannot be the stack's."""
     created = datetime.fromisoformat(found["metadata"]["creationTimestamp"])
     return created < datetime.fromisoformat(provider["created"]) - _CLOCK_SKEW
 
 
-def unblock_releases(kube: Kube, provider: Resource, state: State) -> None:
+def unblock_releases(kube: Kube, provider: dict[str, Any], state: dict[str, Any]) -> None:
     """Helm will not touch a release whose record says that it is busy. Without it, Helm takes the objects over."""
     new = pending_new_resources(state)
     for release in served_by(provider, [*new, *state["resources"]]):
@@ -34,7 +34,7 @@ def unblock_releases(kube: Kube, provider: Resource, state: State) -> None:
             print(f"Removed Helm's record of the unfinished work on {inputs['name']}.")
 
 
-def adopt_objects(state: State, lost: list[Resource]) -> list[Resource]:
+def adopt_objects(state: dict[str, Any], lost: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The Kubernetes provider will not create an object twice. A refresh drops those that were never created."""
     adopted = []
     for resource in pending_new_resources(state):
@@ -48,7 +48,7 @@ def adopt_objects(state: State, lost: list[Resource]) -> list[Resource]:
     return adopted
 
 
-def disown_objects(state: State, adopted: list[Resource]) -> list[str]:
+def disown_objects(state: dict[str, Any], adopted: list[dict[str, Any]]) -> list[str]:
     """After the refresh: drops the adopted objects that are older than the stack, and returns their ids."""
     urns = {resource["urn"] for resource in adopted}
     not_ours = []

@@ -4,12 +4,13 @@ import copy
 import json
 import re
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from ..clouds.supported import CLOUDS
 from ..errors import Problem, Refusal
 from ..kube import Kube, KubeError, refuses_credentials
-from ..state.cli import PulumiStack, Resource, State
+from ..state.cli import PulumiStack
 from .credentials import renew_kubeconfig
 from .deployment import plain, served_by
 from .objects import adopt_objects, disown_objects, unblock_releases
@@ -40,7 +41,7 @@ def recover(stack: PulumiStack, new_kubeconfig: Path | None = None) -> None:
         _adopt_pending(stack, lost)
 
 
-def _clusters(state: State) -> list[tuple[Resource, str, str | None]]:
+def _clusters(state: dict[str, Any]) -> list[tuple[dict[str, Any], str, str | None]]:
     """Each Kubernetes provider with its kubeconfig and context. One of the user's own may have a path, or nothing."""
     found = []
     for resource in state["resources"]:
@@ -61,7 +62,7 @@ def _fix_local_backend() -> None:
                 attributes.unlink()
 
 
-def _forget_contents(stack: PulumiStack, provider: Resource, unreachable: KubeError) -> None:
+def _forget_contents(stack: PulumiStack, provider: dict[str, Any], unreachable: KubeError) -> None:
     """Drops from state what was in a cluster, but only once the cloud confirms that the cluster is gone."""
     print(f"The cluster does not answer ({unreachable}).")
     cloud_types = tuple(prefix for cloud in CLOUDS for prefix in cloud.resource_types)
@@ -80,7 +81,7 @@ def _forget_contents(stack: PulumiStack, provider: Resource, unreachable: KubeEr
     stack.refresh(served_by(provider, state["resources"]), PULUMI_K8S_DELETE_UNREACHABLE="true")
 
 
-def _adopt_pending(stack: PulumiStack, lost: list[Resource]) -> None:
+def _adopt_pending(stack: PulumiStack, lost: list[dict[str, Any]]) -> None:
     state = stack.load()
     before = copy.deepcopy(state)
     in_clouds = {cloud: cloud.adopt_pending(state) for cloud in CLOUDS}

@@ -24,7 +24,7 @@ from ..spec.stack import StackSpec
 from ..stackfile.addons import CHARTS
 from . import charts, stand_ins, toolchain
 from .control_plane import ControlPlane
-from .kueue import DEPLOYMENT, Kueue, await_pods, silence_other_webhooks
+from .kueue import DEPLOYMENT, KueuePods, await_pods, silence_other_webhooks
 from .loopback import LoopbackServer
 from .meter import MeterPods
 from .pod_network import PodNetwork
@@ -133,7 +133,7 @@ class SimulatedCluster:
         self._world.real_programs.append(runner.outcome)
 
     def _attach_kueue(self) -> None:
-        self._add_runner(Kueue)
+        self._add_runner(KueuePods)
         self._add_runner(SharingWebhook)
         self._reconcilers.append(silence_other_webhooks)
         self._wake()

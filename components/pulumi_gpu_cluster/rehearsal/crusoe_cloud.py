@@ -21,9 +21,6 @@ from .crusoe_storage import DISK_TYPES, SHARED, CrusoeDriver, gib_of
 from .simulation.machine import Machine
 from .simulation.storage_driver import SHARED_GIB
 
-Json = dict[str, Any]
-"""A resource, a request's body or a response, as Crusoe's API spells it."""
-
 DELETED = "STATE_DELETED"
 VPC = "00000000-0000-4000-8000-0000000000aa"
 DEPLOYMENTS = "/apis/apps/v1/namespaces/crusoe-system/deployments"
@@ -46,7 +43,7 @@ class SimulatedHttpError(Exception):
         self.status = status
 
 
-def new_resource(**fields: Any) -> Json:
+def new_resource(**fields: Any) -> dict[str, Any]:
     """A new resource with these fields, an id and a creation time."""
     return {"id": str(uuid.uuid4()), "created_at": now(), **fields}
 
@@ -61,15 +58,15 @@ class CrusoeAccount:
     def __init__(self, cluster: SimulatedCluster, spec: StackSpec) -> None:
         self.kubernetes, self.spec = cluster, spec
         self.lock, self.closing = threading.RLock(), threading.Event()
-        self.clusters: dict[str, Json] = {}
+        self.clusters: dict[str, dict[str, Any]] = {}
         """Clusters by id, including deleted ones."""
-        self.pools: dict[str, Json] = {}
-        self.vms: dict[str, Json] = {}
-        self.partitions: dict[str, Json] = {}
-        self.disks: dict[str, Json] = {}
-        self.load_balancers: dict[str, Json] = {}
+        self.pools: dict[str, dict[str, Any]] = {}
+        self.vms: dict[str, dict[str, Any]] = {}
+        self.partitions: dict[str, dict[str, Any]] = {}
+        self.disks: dict[str, dict[str, Any]] = {}
+        self.load_balancers: dict[str, dict[str, Any]] = {}
         """Load balancers and disks belong to the project, and outlive the cluster that created them."""
-        self.operations: dict[str, Json] = {}
+        self.operations: dict[str, dict[str, Any]] = {}
         self.quota: dict[str, int] = defaultdict(lambda: 1_000_000)
         """The quota of each instance type, in slices: GPUs, or vCPUs for a type with no GPU."""
         self.capacity: dict[str, int] = defaultdict(lambda: 100_000)
@@ -127,12 +124,12 @@ class CrusoeAccount:
         """The number of VMs of this type."""
         return sum(vm["type"] == instance_type for vm in self.vms.values())
 
-    def pools_of(self, cluster_id: str) -> list[Json]:
+    def pools_of(self, cluster_id: str) -> list[dict[str, Any]]:
         return [pool for pool in self.pools.values() if pool["cluster_id"] == cluster_id]
 
-    def begin(self, action: str, resource: Json, work: Callable[[], Any], on_failure: str) -> Json:
+    def begin(self, action: str, resource: dict[str, Any], work: Callable[[], Any], on_failure: str) -> dict[str, Any]:
         """Starts an operation such as "create pool". If it fails, the resource is left in the state `on_failure`."""
-        operation: Json = {"operation_id": str(uuid.uuid4()), "state": "IN_PROGRESS", "of": resource["id"]}
+        operation: dict[str, Any] = {"operation_id": str(uuid.uuid4()), "state": "IN_PROGRESS", "of": resource["id"]}
         operation |= {"metadata": {}, "started_at": now(), "completed_at": ""}
         self.operations[operation["operation_id"]] = operation
         verb, kind = action.split()
@@ -160,7 +157,7 @@ class CrusoeAccount:
             self._undelayed_workers.append(worker)
         return {"operation": operation}
 
-    def boot(self, cluster: Json) -> Json:
+    def boot(self, cluster: dict[str, Any]) -> dict[str, Any]:
         """Start the cluster. There is only one control plane, so the newest cluster takes it."""
         if self.running_cluster_id:
             self.kubernetes.stop()
@@ -194,7 +191,7 @@ class CrusoeAccount:
             self.disks[disk["id"]] = disk
             return str(disk["id"])
 
-    def fill(self, pool: Json) -> Json:
+    def fill(self, pool: dict[str, Any]) -> dict[str, Any]:
         """Add VMs up to the pool's count, as far as quota and capacity allow. Never removes one."""
         instance_type, error = pool["type"], ""
         with self.lock:
@@ -209,7 +206,7 @@ class CrusoeAccount:
                 pool["state"] = "STATE_RUNNING"
             return {"node_pool": dict(pool), "details": {"error": error, "num_vms_created": 0}}
 
-    def _add_vm(self, pool: Json) -> None:
+    def _add_vm(self, pool: dict[str, Any]) -> None:
         name = f"np-{pool['id'][:8]}-{len(self.vm_log) + 1}"
         vm = new_resource(name=name, type=pool["type"], state="STATE_RUNNING", instance_group_id=pool["id"])
         address = str(ip_address("172.27.0.1") + len(self.vm_log))

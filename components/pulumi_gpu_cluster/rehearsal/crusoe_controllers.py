@@ -5,9 +5,10 @@ They follow crusoecloud/crusoe-csi-driver, crusoe-load-balancer-controller and k
 
 import hashlib
 import logging
+from typing import Any
 
 from ..kube import Kube, KubeError, Object, annotations_of, is_terminating, name_of, namespace_of
-from .crusoe_cloud import DEPLOYMENTS, VPC, CrusoeAccount, Json, new_resource
+from .crusoe_cloud import DEPLOYMENTS, VPC, CrusoeAccount, new_resource
 from .simulation.world import limits_of
 
 FINALIZER = "crusoe.ai/crusoe-load-balancer-controller.finalizer"
@@ -33,7 +34,7 @@ def run_controllers(cloud: CrusoeAccount) -> None:
                 logging.getLogger(__name__).exception("A simulated Crusoe controller crashed")
 
 
-def _sync_load_balancers(cloud: CrusoeAccount, kube: Kube, cluster: Json) -> None:
+def _sync_load_balancers(cloud: CrusoeAccount, kube: Kube, cluster: dict[str, Any]) -> None:
     for service in kube.list("/api/v1/services", fieldSelector="spec.type=LoadBalancer"):
         metadata = service["metadata"]
         path = f"/api/v1/namespaces/{metadata['namespace']}/services/{metadata['name']}"
@@ -103,11 +104,11 @@ def _unschedulable(pod: Object) -> bool:
     return any(each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", ()))
 
 
-def _gpu_resource(pool: Json) -> str:
+def _gpu_resource(pool: dict[str, Any]) -> str:
     return "amd.com/gpu" if pool["type"].startswith("mi") else "nvidia.com/gpu"
 
 
-def _fits(pod: Object, pool: Json, gpus: int) -> bool:
+def _fits(pod: Object, pool: dict[str, Any], gpus: int) -> bool:
     """The template of a new node has the pool's labels and whole GPUs, and no other device."""
     devices = {name: int(amount) for name, amount in limits_of(pod).items() if "/" in name}
     selected = pod["spec"].get("nodeSelector", {}).items() <= pool["node_labels"].items()
@@ -115,7 +116,7 @@ def _fits(pod: Object, pool: Json, gpus: int) -> bool:
     return selected and [*devices] == [resource] and devices[resource] <= gpus
 
 
-def _has_upcoming_node(kube: Kube, pool: Json) -> bool:
+def _has_upcoming_node(kube: Kube, pool: dict[str, Any]) -> bool:
     """Whether a node of the pool has no GPU pod yet, which the autoscaler counts as capacity on its way."""
     for node in kube.list("/api/v1/nodes", labelSelector=f"crusoe.ai/nodepool.id={pool['id']}"):
         pods = kube.list("/api/v1/pods", fieldSelector=f"spec.nodeName={name_of(node)}")

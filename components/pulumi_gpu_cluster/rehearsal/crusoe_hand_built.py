@@ -1,10 +1,11 @@
 """The cluster that a stack file adopts, as its owner would have built it."""
 
 from copy import deepcopy
+from typing import Any
 
 from ..spec.pools import SYSTEM_POOL
 from .crusoe_api import POOL_DEFAULTS, CrusoeApi
-from .crusoe_cloud import Json, new_resource
+from .crusoe_cloud import new_resource
 
 
 def create_adopted_cluster(cloud: CrusoeApi) -> None:
@@ -25,7 +26,9 @@ def create_adopted_cluster(cloud: CrusoeApi) -> None:
             created["autoscaling_config"] = {"enabled": True, **bounds}
 
 
-def add_pool(cloud: CrusoeApi, cluster: Json, name: str, instance_type: str, count: int, **settings: object) -> Json:
+def add_pool(
+    cloud: CrusoeApi, cluster: dict[str, Any], name: str, instance_type: str, count: int, **settings: object
+) -> dict[str, Any]:
     """Add a running pool, with the defaults of Crusoe's CLI."""
     pool = new_resource(name=name, type=instance_type, cluster_id=cluster["id"], count=count, instance_ids=[], state="")
     pool |= {**deepcopy(POOL_DEFAULTS), "in": None, **settings}

@@ -1,9 +1,11 @@
 """The locations, versions and quotas of a simulated Crusoe project, generated to match the stack file."""
 
+from typing import Any
+
 from ..catalog.charts import DEFAULT_KUBERNETES
 from ..spec.stack import StackSpec
 from .cluster import SimulatedCluster
-from .crusoe_cloud import CrusoeAccount, Json, new_resource
+from .crusoe_cloud import CrusoeAccount, new_resource
 
 PROJECT = "00000000-0000-4000-8000-000000000001"
 FEATURES = ["node_taints", "ephemeral_storage_for_containerd"]
@@ -49,7 +51,7 @@ class CrusoeOffers(CrusoeAccount):
     def _available(self, instance_type: str) -> int:
         return max(self.capacity[instance_type] - self.in_use(instance_type), 0)
 
-    def _capacities(self) -> list[Json]:
+    def _capacities(self) -> list[dict[str, Any]]:
         rows = []
         for name, slices in self.types.items():
             for location in self.locations:
@@ -58,7 +60,7 @@ class CrusoeOffers(CrusoeAccount):
                 rows += [row | {"quantity": available}, row | {"quantity": available // 2}]  # Crusoe repeats rows.
         return rows
 
-    def _quotas(self) -> Json:
+    def _quotas(self) -> dict[str, Any]:
         rows = []
         for name, slices in self.types.items():
             limit, used = self.quota[name], self.in_use(name) * slices
@@ -73,7 +75,7 @@ class CrusoeOffers(CrusoeAccount):
         builds = {oldest: features}
         return builds if "-roce." in product else builds | self.versions
 
-    def _versions(self, product: str) -> Json:
+    def _versions(self, product: str) -> dict[str, Any]:
         response = {}
         for kind in ("cluster", "node_pool"):
             response[f"kubernetes_{kind}_versions"] = [
@@ -82,7 +84,7 @@ class CrusoeOffers(CrusoeAccount):
             ]
         return response
 
-    def _networks(self) -> list[Json]:
+    def _networks(self) -> list[dict[str, Any]]:
         capacities = [{"slice_type": name, "quantity": self._available(name)} for name in self.fabric_types]
         return [
             {"id": key, "name": location, "location": location, "capacities": capacities}

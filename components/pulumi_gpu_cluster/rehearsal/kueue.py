@@ -30,7 +30,7 @@ SETTLE_SECONDS = 1
 STOP_SECONDS, ROLLOUT_SECONDS = 3, 120
 
 
-class Kueue(PodRunner):
+class KueuePods(PodRunner):
     """Gives Kueue's pods their controller, configured to listen on loopback."""
 
     labels = CONTROLLER

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from ..errors import Problem, some
 from ..spec.change import Change, count
 from . import wording
 from .escaping import code, code_block, markdown, printable, workflow_command
 from .report import Comparison, Report
-from .summary import Figures, summary
+from .summary import summary
 
 
 def _severity(problem: Problem) -> str:
@@ -19,11 +20,11 @@ def _with_key(finding: Problem | Change) -> str:
     return f"{finding.key}: {finding.message}" if finding.key else finding.message
 
 
-def _summary(report: Report) -> Figures | None:
+def _summary(report: Report) -> dict[str, Any] | None:
     return summary(report.verdict.spec) if report.verdict.spec else None
 
 
-def _outcome(report: Report, stats: Figures | None) -> str:
+def _outcome(report: Report, stats: dict[str, Any] | None) -> str:
     if stats:
         return f"valid ({wording.cluster_line(stats)})"
     errors = len(report.verdict.errors)
@@ -112,7 +113,7 @@ def as_github(reports: Sequence[Report]) -> str:
     return "\n".join(line for report in reports for line in _annotations(report))
 
 
-def _comparison_data(comparison: Comparison) -> Figures:
+def _comparison_data(comparison: Comparison) -> dict[str, Any]:
     fields = ("impact", "kind", "key", "message", "line")
     changes = [{field: getattr(change, field) for field in fields} for change in comparison.changes]
     return vars(comparison) | {"changes": changes}

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from ..errors import Problem, warn
 from ..spec.stack import StackSpec
@@ -14,7 +14,7 @@ from ..stackfile.validation import Verdict
 from .changes import Change, judge
 from .changes.plain_keys import changes_outside_spec
 from .revision import Revision
-from .summary import Figures, cost_change
+from .summary import cost_change
 
 Status = Literal["new", "deleted", "renamed", "changed", "unchanged", "unknown"]
 
@@ -27,7 +27,7 @@ class Comparison:
     """The git revision that the file is compared with."""
     status: Status
     """What happened to the file; `unknown` where either version is invalid."""
-    cost: Figures | None = None
+    cost: dict[str, Any] | None = None
     """The change in cost, as `check --format json` prints it."""
     changes: tuple[Change, ...] = ()
     """What `pulumi up` would do to the running stack."""

@@ -7,11 +7,8 @@ from ..spec.pools import GpuPool
 from ..spec.stack import StackSpec
 from ..stackfile.cost import Cost, add_on_charges, charges, total
 
-Figures = dict[str, Any]
-"""A part of that data, by its keys in the JSON."""
 
-
-def summary(stack: StackSpec) -> Figures:
+def summary(stack: StackSpec) -> dict[str, Any]:
     lines = charges(stack)
     pools = {pool.key: pool for pool in stack.all_pools}
     rows = [_machines(line) | _gpus(pools[line.key]) for line in lines if line.key in pools]
@@ -42,7 +39,7 @@ def summary(stack: StackSpec) -> Figures:
     }
 
 
-def cost_change(before: StackSpec | None, after: StackSpec | None) -> Figures:
+def cost_change(before: StackSpec | None, after: StackSpec | None) -> dict[str, Any]:
     """None stands for no stack. A line that is the same on both sides cancels out, known price or not."""
     old, new = (charges(stack) if stack else [] for stack in (before, after))
     gone = total([line for line in old if line not in new])
@@ -51,7 +48,7 @@ def cost_change(before: StackSpec | None, after: StackSpec | None) -> Figures:
     return _cost(Cost(low, high, gone.unpriced + added.unpriced))
 
 
-def _cost(cost: Cost) -> Figures:
+def _cost(cost: Cost) -> dict[str, Any]:
     return {
         "hourly": {"min": cost.low, "max": cost.high},
         "monthly": {"min": round(cost.low * HOURS_A_MONTH, 2), "max": round(cost.high * HOURS_A_MONTH, 2)},
@@ -59,7 +56,7 @@ def _cost(cost: Cost) -> Figures:
     }
 
 
-def _machines(line: Charge) -> Figures:
+def _machines(line: Charge) -> dict[str, Any]:
     return {
         "instanceType": line.instance_type or None,
         "nodes": {"min": line.min_count, "max": line.max_count},
@@ -69,7 +66,7 @@ def _machines(line: Charge) -> Figures:
     }
 
 
-def _gpus(pool: GpuPool) -> Figures:
+def _gpus(pool: GpuPool) -> dict[str, Any]:
     def across_nodes(each: int) -> dict[str, int]:
         return {"min": pool.nodes.min * each, "max": pool.nodes.max * each}
 
@@ -82,7 +79,7 @@ def _gpus(pool: GpuPool) -> Figures:
     }
 
 
-def _quota(stack: StackSpec) -> list[Figures]:
+def _quota(stack: StackSpec) -> list[dict[str, Any]]:
     """With every pool at its largest. An amount that rests on an unknown fact is None."""
     cloud = stack.cluster.traits
     nodes = [line for line in charges(stack) if line.instance_type and line.max_count]

@@ -1,26 +1,27 @@
 """A summary's figures as the table and the sentences that every format shares."""
 
+from typing import Any
+
 from ..errors import some
 from ..spec.cloud_name import clouds_by_name
 from .report import Comparison
-from .summary import Figures
 
 HEADINGS = ("Pool", "Instance type", "Nodes", "GPUs", "VRAM (GB)", "USD an hour")
 KEYS_SHOWN = 20
 """The JSON format lists them all."""
 
 
-def _range(bounds: Figures, form: str = "{:,}") -> str:
+def _range(bounds: dict[str, Any], form: str = "{:,}") -> str:
     low, high = form.format(bounds["min"]), form.format(bounds["max"])
     return low if low == high else f"{low} to {high}"
 
 
-def cluster_line(summary: Figures) -> str:
+def cluster_line(summary: dict[str, Any]) -> str:
     version = summary["kubernetesVersion"] and f"Kubernetes {summary['kubernetesVersion']}"
     return ", ".join(filter(None, (summary["cloud"], summary["location"], version)))
 
 
-def table(summary: Figures) -> list[tuple[str, ...]]:
+def table(summary: dict[str, Any]) -> list[tuple[str, ...]]:
     rows = [
         _row(pool["name"], pool, f"{_range(pool['gpus'])} {pool['gpu']}", _range(pool["vramGb"]))
         for pool in summary["pools"]
@@ -35,7 +36,7 @@ def table(summary: Figures) -> list[tuple[str, ...]]:
     return [HEADINGS, *rows] if rows else []
 
 
-def _row(name: str, pool: Figures, gpus: str = "", vram: str = "") -> tuple[str, ...]:
+def _row(name: str, pool: dict[str, Any], gpus: str = "", vram: str = "") -> tuple[str, ...]:
     price = "unknown"
     if pool["hourlyPrice"] is not None:
         price = _range({end: nodes * pool["hourlyPrice"] for end, nodes in pool["nodes"].items()}, "{:,.2f}")
@@ -45,7 +46,7 @@ def _row(name: str, pool: Figures, gpus: str = "", vram: str = "") -> tuple[str,
     return name, pool["instanceType"] or "", nodes, gpus, vram, price
 
 
-def totals(summary: Figures) -> list[str]:
+def totals(summary: dict[str, Any]) -> list[str]:
     """The lines under the table: GPUs, cost, price sources and quota."""
     cost, cloud = summary["cost"], clouds_by_name()[summary["cloud"]]
     machines = [*summary["pools"], *filter(None, [summary["systemPool"]])]
@@ -75,14 +76,14 @@ def totals(summary: Figures) -> list[str]:
     return lines
 
 
-def _with_unknowns(amount: str, cost: Figures) -> str:
+def _with_unknowns(amount: str, cost: dict[str, Any]) -> str:
     if not cost["unpriced"]:
         return amount
     unknown = f"no price for {some(cost['unpriced'], KEYS_SHOWN)}"
     return f"unknown ({unknown}); the rest is {amount}" if any(cost["hourly"].values()) else f"unknown ({unknown})"
 
 
-def _difference(bounds: Figures, decimals: int) -> str:
+def _difference(bounds: dict[str, Any], decimals: int) -> str:
     low, high = (f"{'-' if usd < 0 else '+'}${abs(usd):,.{decimals}f}" for usd in (bounds["min"], bounds["max"]))
     return low if low == high else f"{low} to {high}"
 

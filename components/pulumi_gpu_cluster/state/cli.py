@@ -8,11 +8,6 @@ from typing import Any
 
 from ..errors import Problem, Refusal
 
-State = dict[str, Any]
-"""A deployment, as `pulumi stack export` gives it."""
-Resource = dict[str, Any]
-"""One entry of its `resources`."""
-
 
 @dataclass(frozen=True)
 class PulumiStack:
@@ -39,15 +34,15 @@ class PulumiStack:
             raise Refusal(Problem(f"pulumi {args[0]}", said.strip().removeprefix("error: "), fix))
         return done.stdout
 
-    def load(self) -> State:
+    def load(self) -> dict[str, Any]:
         """With secrets in the clear, so it stays in memory."""
         state = json.loads(self.pulumi("stack", "export", "--show-secrets"))
         return {"resources": [], "pending_operations": [], **state["deployment"], "version": state["version"]}
 
-    def save(self, state: State) -> None:
+    def save(self, state: dict[str, Any]) -> None:
         self.pulumi("stack", "import", text=json.dumps({"version": state["version"], "deployment": state}))
 
-    def refresh(self, only: list[Resource] | None = None, **env: str) -> None:
+    def refresh(self, only: list[dict[str, Any]] | None = None, **env: str) -> None:
         """Refreshes the resources in `only`, or all of them if it is None."""
         if only != []:
             targets = [f"--target={resource['urn']}" for resource in only or ()]

@@ -17,7 +17,7 @@ _ABOUT_THIS_MACHINE = ("skipped the Azure check", "needs kubelogin")
 
 
 @dataclass
-class Engine(mocks.Mocks):
+class MockEngine(mocks.Mocks):
     """Answers with the test's hooks where they have an answer, and otherwise as a healthy cloud would."""
 
     outputs: OutputsHook | None
@@ -56,7 +56,7 @@ class Engine(mocks.Mocks):
 class Monitor(mocks.MockMonitor):
     """Records each resource with its options, which Pulumi's mocks are not shown."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: MockEngine) -> None:
         super().__init__(engine)
         self._run = engine.run
         self._by_urn: dict[str, Resource] = {}

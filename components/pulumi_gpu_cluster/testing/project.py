@@ -16,7 +16,7 @@ from ..stackfile.yaml_reader import read_yaml
 from .config import UNSET_SECRET
 
 
-class Project:
+class ProjectFolder:
     """The project whose Pulumi.yaml is in a folder."""
 
     def __init__(self, folder: Path | str) -> None:

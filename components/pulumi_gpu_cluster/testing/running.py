@@ -14,9 +14,9 @@ from pulumi.runtime import settings
 from ..spec.stack import PROJECT
 from . import dummies
 from .config import StackConfig
-from .engine import Engine, InvokeHook, Monitor, OutputsHook
+from .engine import InvokeHook, MockEngine, Monitor, OutputsHook
 from .isolation import isolated
-from .project import Project
+from .project import ProjectFolder
 from .results import Run
 
 
@@ -35,9 +35,9 @@ def run_project(
     `config` replaces whole keys, and None removes one. With it, the stack needs no file. The other arguments and the
     errors are those of `run_program`.
     """
-    project = Project(folder)
+    project = ProjectFolder(folder)
     handed = StackConfig(project.name, project.config(stack, needs_file=config is None), config or {})
-    engine = Engine(outputs, invoke, not allow_loopback, handed.cluster.get("location"))
+    engine = MockEngine(outputs, invoke, not allow_loopback, handed.cluster.get("location"))
     with project.entered(), dummies.kubeconfig_files(), isolated(allow_loopback):
         return _run(project.run, engine, handed, project.name, stack, project.root, preview)
 
@@ -64,14 +64,14 @@ def run_program(
     :param read_kubeconfig_file: Reads the file that `kubeconfigFile` names, in place of a dummy.
     """
     handed = StackConfig(project, {}, config or {})
-    engine = Engine(outputs, invoke, not allow_loopback, handed.cluster.get("location"))
+    engine = MockEngine(outputs, invoke, not allow_loopback, handed.cluster.get("location"))
     with nullcontext() if read_kubeconfig_file else dummies.kubeconfig_files(), isolated(allow_loopback):
         return _run(program, engine, handed, project, stack, Path.cwd(), preview)
 
 
 def _run(
     program: Callable[[], object],
-    engine: Engine,
+    engine: MockEngine,
     config: StackConfig,
     project: str,
     stack: str,

@@ -5,9 +5,9 @@ Both functions edit an exported deployment. A refresh between them drops what Az
 
 import os
 import subprocess
+from typing import Any
 
 from ...errors import Problem, Refusal
-from ...state.cli import Resource, State
 
 OWNER_TAG = "pulumi-gpu-cluster"
 
@@ -27,7 +27,7 @@ IDS = {
 }
 
 
-def adopt_pending(state: State) -> list[Resource]:
+def adopt_pending(state: dict[str, Any]) -> list[dict[str, Any]]:
     """Turns the pending creations of Azure resources into resources, and returns them."""
     adopted = []
     for operation in list(state.get("pending_operations") or ()):
@@ -43,7 +43,7 @@ def adopt_pending(state: State) -> list[Resource]:
     return adopted
 
 
-def disown(state: State, adopted: list[Resource]) -> list[str]:
+def disown(state: dict[str, Any], adopted: list[dict[str, Any]]) -> list[str]:
     """After the refresh: drops whatever lacks the stack's tag, and returns those ids."""
     asked = {resource["urn"]: resource["inputs"] for resource in adopted}
     not_ours = []
@@ -60,7 +60,7 @@ def disown(state: State, adopted: list[Resource]) -> list[str]:
     return not_ours
 
 
-def _subscription(state: State, resource: Resource) -> str:
+def _subscription(state: dict[str, Any], resource: dict[str, Any]) -> str:
     """From a sibling's id, or else from where the provider takes it."""
     for other in state["resources"]:
         if other.get("provider") == resource["provider"] and IDS.get(other["type"], "").startswith(_GROUP):
