@@ -13,7 +13,7 @@ demo: $(INSTALLED)
 	$(BIN)/gpu-cluster rehearse stacks/Pulumi.$(STACK).yaml $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadfile -m "not engine and not tools" $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/engine -m "not engine and not tools" $(ARGS)
 
 # One worker more than cores, since an engine test waits for part of its time.
 test-all: tools

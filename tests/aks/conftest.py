@@ -1,5 +1,6 @@
-from copy import deepcopy
+import json
 from dataclasses import dataclass, field
+from functools import cache
 from unittest.mock import Mock
 
 import pulumi
@@ -11,8 +12,6 @@ from pulumi_gpu_cluster.rehearsal.azure.endpoint import Endpoint
 from pulumi_gpu_cluster.rehearsal.azure.kinds import SUBSCRIPTION
 from pulumi_gpu_cluster.rehearsal.azure.subscription import Subscription
 from pulumi_gpu_cluster.spec import StackSpec
-
-POOL_OF_THREE = {"train": {"gpu": "mi300x", "nodes": 3}}
 
 
 @pytest.fixture
@@ -66,12 +65,18 @@ def deploy(azure):
 
 
 @pytest.fixture(scope="session")
-def declared():
-    run = Deploy({"getClientConfig": {"subscriptionId": SUBSCRIPTION}})(POOL_OF_THREE, preflight=False)
-    return {kind: run.one(kind).plain for kind in ("ResourceGroup", "ManagedCluster", "AgentPool")}
+def declare():
+    """As `deploy`, with no Azure to ask. Tests that give the same settings share one run."""
+
+    @cache
+    def run(settings):
+        return Deploy({"getClientConfig": {"subscriptionId": SUBSCRIPTION}})(**json.loads(settings))
+
+    return lambda **settings: run(json.dumps(settings | {"preflight": False}))
 
 
 @pytest.fixture
-def bodies(declared):
+def bodies(declare):
     """By kind, the requests for a cluster with a pool of three nodes."""
-    return deepcopy(declared)
+    run = declare(pools={"train": {"gpu": "mi300x", "nodes": 3}})
+    return {kind: run.one(kind).plain for kind in ("ResourceGroup", "ManagedCluster", "AgentPool")}

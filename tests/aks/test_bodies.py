@@ -51,8 +51,8 @@ def validate(upstream):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_bodies_fit_azures_schema(deploy, validate, case):
-    run = deploy(**CASES[case])
+def test_bodies_fit_azures_schema(declare, validate, case):
+    run = declare(**CASES[case])
     assert (len(run.all("ManagedCluster")), len(run.all("AgentPool"))) == (1, len(CASES[case].get("pools", ())))
     for kind, name in NAMES.items():
         for resource in run.all(kind):
@@ -64,8 +64,8 @@ def test_bodies_fit_azures_schema(deploy, validate, case):
                 validate(body, f"{kind}Body")
 
 
-def test_pools_avoid_what_the_schema_allows_and_aks_does_not(deploy):
-    run = deploy(POOLS)
+def test_pools_avoid_what_the_schema_allows_and_aks_does_not(declare):
+    run = declare(pools=POOLS)
     pools = {each.plain["agentPoolName"]: each.plain for each in run.all("AgentPool")}
     for pool in pools.values():
         assert (pool["gpuProfile"], pool["osSKU"], pool["scaleDownMode"]) == ({"driver": "None"}, "Ubuntu", "Delete")
@@ -86,12 +86,12 @@ def test_pools_avoid_what_the_schema_allows_and_aks_does_not(deploy):
     assert [pool["name"] for pool in run.one("ManagedCluster").plain["agentPoolProfiles"]] == ["system"]
 
 
-def test_nodes_are_reimaged_only_in_a_window(deploy):
-    run = deploy()
+def test_nodes_are_reimaged_only_in_a_window(declare):
+    run = declare()
     assert run.one("ManagedCluster").plain["autoUpgradeProfile"]["nodeOSUpgradeChannel"] == "None"
     assert not run.all("MaintenanceConfiguration")
 
-    run = deploy(**CASES["upgraded"])
+    run = declare(**CASES["upgraded"])
     assert run.one("ManagedCluster").plain["autoUpgradeProfile"]["nodeOSUpgradeChannel"] == "NodeImage"
     window = run.one("MaintenanceConfiguration", "node-os").plain["maintenanceWindow"]
     assert (window["schedule"]["weekly"]["dayOfWeek"], window["startTime"]) == ("Friday", "07:00")
@@ -100,8 +100,8 @@ def test_nodes_are_reimaged_only_in_a_window(deploy):
     assert not any("orchestratorVersion" in pool.plain for pool in run.all("AgentPool"))
 
 
-def test_a_given_subnet_is_granted_before_the_cluster_is_made(deploy):
-    run = deploy(**CASES["private"])
+def test_a_given_subnet_is_granted_before_the_cluster_is_made(declare):
+    run = declare(**CASES["private"])
     cluster, role = run.one("ManagedCluster"), run.one("RoleAssignment")
     assert cluster.waits_for(role)
     assert cluster.plain["identity"] == {"type": "UserAssigned", "userAssignedIdentities": ["gpu-identity-id"]}
@@ -110,23 +110,23 @@ def test_a_given_subnet_is_granted_before_the_cluster_is_made(deploy):
     assert {pool.plain["vnetSubnetID"] for pool in run.all("AgentPool")} == {SUBNET}
 
 
-def test_an_empty_infiniband_pool_tells_the_autoscaler_of_its_adapters(deploy):
-    tags = deploy(POOLS).one("AgentPool", "elastic").plain["tags"]
+def test_an_empty_infiniband_pool_tells_the_autoscaler_of_its_adapters(declare):
+    tags = declare(pools=POOLS).one("AgentPool", "elastic").plain["tags"]
     assert tags["k8s.io_cluster-autoscaler_node-template_resources_rdma_ib"] == "8"
 
 
-def test_only_a_version_in_the_file_is_given_to_pools(deploy):
-    assert "orchestratorVersion" not in deploy(POOLS).one("AgentPool", "fixed").plain
-    assert deploy(**CASES["every pool"]).one("AgentPool", "fixed").plain["orchestratorVersion"] == "1.36"
+def test_only_a_version_in_the_file_is_given_to_pools(declare):
+    assert "orchestratorVersion" not in declare(pools=POOLS).one("AgentPool", "fixed").plain
+    assert declare(**CASES["every pool"]).one("AgentPool", "fixed").plain["orchestratorVersion"] == "1.36"
 
 
-def test_the_premium_tier_has_long_term_support(deploy):
-    assert deploy(**CASES["private"]).one("ManagedCluster").plain["supportPlan"] == "AKSLongTermSupport"
+def test_the_premium_tier_has_long_term_support(declare):
+    assert declare(**CASES["private"]).one("ManagedCluster").plain["supportPlan"] == "AKSLongTermSupport"
 
 
-def test_egress_and_the_os_disk_are_sent_and_a_new_egress_makes_a_new_cluster(deploy):
-    run = deploy(**CASES["behind a gateway"])
+def test_egress_and_the_os_disk_are_sent_and_a_new_egress_makes_a_new_cluster(declare):
+    run = declare(**CASES["behind a gateway"])
     cluster = run.one("ManagedCluster").plain
     assert cluster["networkProfile"]["outboundType"] == "managedNATGateway"
-    assert cluster["dnsPrefix"] != deploy().one("ManagedCluster").plain["dnsPrefix"]
+    assert cluster["dnsPrefix"] != declare().one("ManagedCluster").plain["dnsPrefix"]
     assert run.one("AgentPool").plain["osDiskSizeGB"] == 512

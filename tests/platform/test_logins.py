@@ -59,7 +59,8 @@ def test_every_pod_that_pulls_from_the_mirror_has_its_login():
 
 @pytest.mark.parametrize("release", AMD_RELEASES)
 def test_each_release_takes_the_login_where_it_is_put(upstream, release):
-    assert upstream_errors(run_stack(edited(MIRRORED, {"amd.operatorVersion": release})), upstream) == []
+    no_work = {"teams": None, "jobs": None, "skypilot": False, "pools.train.acceptance": None}
+    assert upstream_errors(run_stack(edited(MIRRORED, {"amd.operatorVersion": release, **no_work})), upstream) == []
 
 
 def test_a_login_for_a_teams_images_changes_no_chart_or_device_config():

@@ -8,7 +8,7 @@ from unittest.mock import Mock
 
 import pytest
 import yaml
-from jsonschema import validate
+from jsonschema import Draft202012Validator
 
 from pulumi_gpu_cluster.cli import main
 from pulumi_gpu_cluster.clouds.supported import CLOUDS
@@ -39,7 +39,7 @@ def test_the_project_passes_check_its_schema_and_its_own_test(init, check, cloud
     assert code == 0
     schema = json.loads(Path("ml infra/stacks/stack.schema.json").read_text())
     for stack in json.loads(report)["stacks"]:
-        validate(yaml.safe_load(Path(stack["file"]).read_text()), schema)
+        Draft202012Validator(schema).validate(yaml.safe_load(Path(stack["file"]).read_text()))
         for problem in stack["problems"]:  # only the secrets that `init` has told the user to set
             assert f"pulumi config set --secret gpu-cluster:{problem['key']}" in output
 

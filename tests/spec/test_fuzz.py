@@ -14,7 +14,10 @@ from pulumi_gpu_cluster.spec import check_content, read_stack_file, validate
 from pulumi_gpu_cluster.stackfile.explanations import fields_at, type_at
 from stack_files import AKS, SHIPPED, THOROUGH, edited, pool, stack_text
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200, suppress_health_check=HealthCheck)
+EXAMPLES = 200 if THOROUGH else 50
+seeded = settings(
+    derandomize=True, database=None, deadline=None, max_examples=EXAMPLES, suppress_health_check=HealthCheck
+)
 CONFIGS = [read_stack_file(file.read_bytes()).config for file in SHIPPED]
 
 
