@@ -45,6 +45,7 @@ class LoopbackServer:
                 pass
 
         self._server = server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        server.socket.listen()  # With the default backlog of 5, a burst of clients would wait a second to retry.
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
         self.port = server.server_port

@@ -46,6 +46,7 @@ class PodNetwork:
         self._server = ThreadingUnixStreamServer(f"/proc/self/fd/{folder}/{SOCKET}", Handler)
         os.close(folder)
         self._server.daemon_threads = True
+        self._server.socket.listen()  # The default backlog of 5 would refuse a burst of webhook calls.
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
 
     def close(self) -> None:
