@@ -18,6 +18,7 @@ from ..handle import Cluster, ClusterArgs, ClusterRequest, StorageClass
 from ..rules import cluster_problems, node_pool_problems
 from . import autoscaler, cluster_providers, pool_providers, rules
 from .checks import NETWORK_ADD_ON
+from .definition import CrusoeCloud
 from .fleet import CrusoeFleet
 from .layout import PoolLayout
 
@@ -153,27 +154,27 @@ class CrusoeCluster(Cluster):
 
     def _declare_pool(self, parent: Component, name: str, layout: PoolLayout) -> tuple[_PoolClaim, _Nodes]:
         own, protect = self.args.crusoe, self.args.protect or None
-        immutable = {  # the claim's inputs, so a change replaces the pool: keep `CrusoeCloud.replaces_pool` in step
-            "account": self._claim.account,
-            "cluster_id": self.cluster_id,
-            "subnet_id": own.subnet_id or "",
+        place = {"account": self._claim.account, "cluster_id": self.cluster_id, "subnet_id": own.subnet_id or ""}
+        machines = {
             "instance_type": layout.instance_type,
             "public_ips": own.public_ips or "",
             "partition_id": layout.partition_id,
         }
+        immutable = {each.input: machines[each.input] for each in CrusoeCloud.replaces_pool}
         claim = _PoolClaim(
             pool_providers.ClaimProvider(),
             f"{name}-claim",
-            {**immutable, "stem": layout.name, "adopt": layout.adopt},
+            {**place, **immutable, "stem": layout.name, "adopt": layout.adopt},
             parent.child(protect=protect, depends_on=[self._credentials]),
         )
         pool = {
-            **immutable,
+            **place,
+            **machines,
             "name": claim.id,
             "partition_prefix": self._claim.partition_prefix if layout.on_fabric else "",
             "min": layout.min,
             "max": layout.max,
-            "labels": layout.labels,
+            "labels": dict(layout.labels),
             "taints": layout.taints,
             "local_disk": layout.local_disk,
             "ssh_public_key": own.ssh_public_key or "",
@@ -198,7 +199,7 @@ class CrusoeCluster(Cluster):
         nodes = _Nodes(
             pool_providers.NodesProvider(),
             f"{name}-nodes",
-            {**pool, "vital_labels": layout.vital_labels, "operation": operation},
+            {**pool, "vital_labels": dict(layout.vital_labels), "operation": operation},
             parent.child(protect=False),
         )
         return claim, nodes

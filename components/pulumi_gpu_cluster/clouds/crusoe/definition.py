@@ -38,9 +38,9 @@ class CrusoeCloud(Cloud):
         ImmutableKey("cluster.crusoe.subnetId", "subnet", "subnet_id"),
     )
     replaces_pool = (
-        ImmutableKey("pools.*.instanceType", "instance type", value=lambda pool: pool.machine_type.lower()),
-        ImmutableKey("pools.*.ibPartitionId", "InfiniBand partition"),
-        ImmutableKey("cluster.crusoe.publicIps", "public addresses"),
+        ImmutableKey("pools.*.instanceType", "instance type", "instance_type", lambda pool: pool.machine_type.lower()),
+        ImmutableKey("pools.*.ibPartitionId", "InfiniBand partition", "partition_id"),
+        ImmutableKey("cluster.crusoe.publicIps", "public addresses", "public_ips"),
     )
     harmless_keys = ("cluster.crusoe.renewCredentials",)
 
