@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
-from ..kube import Object, conditions_of, labels_of, true_conditions
+from ..kube import Object, conditions_of, is_terminating, labels_of, true_conditions
 from ..spec.taints import Taint
 
 # A name in capitals is a card that is passed through to virtual machines.
@@ -57,7 +57,7 @@ class Node:
             capacity=devices(capacity),
             ready="Ready" in true_conditions(item),
             cordoned=spec.get("unschedulable", False),
-            leaving="deletionTimestamp" in metadata or any(t.key == "ToBeDeletedByClusterAutoscaler" for t in taints),
+            leaving=is_terminating(item) or any(t.key == "ToBeDeletedByClusterAutoscaler" for t in taints),
             created=datetime.fromisoformat(metadata["creationTimestamp"]).timestamp(),
             os_image=status.get("nodeInfo", {}).get("osImage", ""),
             cpus=capacity.get("cpu", ""),

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ..kube import Object, conditions_of, true_conditions
+from ..kube import Object, conditions_of, is_terminating, namespaced_name, true_conditions
 from ..spec.values import value_at
 from .node import Node
 
@@ -20,10 +20,6 @@ class Namespaced:
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
-
-
-def namespaced_name(item: Object) -> tuple[str, str]:
-    return item["metadata"]["namespace"], item["metadata"]["name"]
 
 
 @dataclass(frozen=True)
@@ -138,7 +134,7 @@ class DeviceConfig(Namespaced):
     @classmethod
     def read(cls, item: Object) -> Self | None:
         """None for one that is being deleted."""
-        if "deletionTimestamp" in item["metadata"]:
+        if is_terminating(item):
             return None
         error = true_conditions(item).get("Error", {})
         return cls(*namespaced_name(item), item.get("spec", {}), item.get("status", {}), error)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from ..catalog.kueue import COHORT, NO_GPU_FLAVOR
-from ..kube import Object, conditions_of, true_conditions
+from ..kube import Object, conditions_of, namespaced_name, true_conditions
 from ..meter.objects import seconds
 from ..spec.values import value_at
 from .node import devices, vendor_of_resource
-from .objects import Namespaced, namespaced_name
+from .objects import Namespaced
 from .snapshot import one_line
 from .workload import requested_gpus
 

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Literal
 
 from ..catalog.work import JOB_LABEL, PREFETCH_LABEL, SERVICE_LABEL, VOLUME_LABEL
-from ..kube import Object, labels_of, name_of, true_conditions
+from ..kube import Object, labels_of, name_of, namespaced_name, true_conditions
 from ..spec.values import value_at
 from .findings import Cause
-from .objects import Namespaced, Pod, namespaced_name
+from .objects import Namespaced, Pod
 from .snapshot import Snapshot, one_line
 
 Kind = Literal["volume", "job", "service", "prefetch"]

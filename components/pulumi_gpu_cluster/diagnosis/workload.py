@@ -4,11 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
-from ..kube import Object
+from ..kube import Object, namespaced_name
 from ..meter.objects import requested_devices
 from ..spec.values import value_at
 from .node import vendor_of_resource
-from .objects import Namespaced, Pod, namespaced_name
+from .objects import Namespaced, Pod
 
 DRA_DRIVERS = {"amd": "gpu.amd.com", "nvidia": "gpu.nvidia.com", "intel": "gpu.intel.com"}
 """By vendor. Each also names the vendor's DeviceClass."""

@@ -119,6 +119,10 @@ def namespace_of(item: Object) -> str:
     return str(item["metadata"].get("namespace", ""))
 
 
+def namespaced_name(item: Object) -> tuple[str, str]:
+    return namespace_of(item), name_of(item)
+
+
 def uid_of(item: Object) -> str:
     return str(item["metadata"]["uid"])
 

@@ -1,9 +1,8 @@
 """What AMD's operator deploys for a DeviceConfig."""
 
-from ...kube import Object, name_of, namespace_of
+from ...kube import Object, name_of, namespace_of, namespaced_name
 from .amd_kmm import ready_label, uses_kmm
 from .amd_validator import has_plugin
-from .api import key_of
 from .world import World, daemon_set
 
 PARTITIONING_TOLERATION = {"key": "amd-dcm", "value": "up", "effect": "NoExecute"}
@@ -40,7 +39,7 @@ def _sync_service(world: World, config: Object) -> bool:
 
 def _daemon_sets(config: Object) -> dict[str, Object]:
     """The DaemonSets that a DeviceConfig asks for, by role."""
-    namespace, name = key_of(config)
+    namespace, name = namespaced_name(config)
     spec = config["spec"]
     plugin, dra_driver, exporter, runner, manager = (
         spec.get(key, {}) for key in ("devicePlugin", "draDriver", "metricsExporter", "testRunner", "configManager")
@@ -48,7 +47,7 @@ def _daemon_sets(config: Object) -> dict[str, Object]:
     selected = spec.get("selector") or {}
     loaded = dict(selected)
     if uses_kmm(spec):
-        loaded[ready_label(key_of(config))] = ""
+        loaded[ready_label(namespaced_name(config))] = ""
     operands = {}
 
     def add(role: str, selector: Object, tolerations: list[Object] | None, container: Object | None = None) -> None:

@@ -6,10 +6,10 @@ that returns without reporting an error.
 
 import re
 
-from ...kube import Object, conditions_of, is_terminating, label_selector, uid_of
+from ...kube import Object, conditions_of, is_terminating, label_selector, namespaced_name, uid_of
 from . import amd_operands, amd_upgrade, amd_validator
 from .amd_kmm import uses_kmm, version_label
-from .api import key_of, now
+from .api import now
 from .world import Host, Module, World, matches
 
 OPERATOR = {"app.kubernetes.io/component": "amd-gpu", "control-plane": "controller-manager"}
@@ -24,7 +24,7 @@ READY = ("Ready", "True", "OperatorReady", "")
 
 def reconcile(world: World) -> None:
     by_age = sorted(world.api.all("deviceconfigs"), key=lambda config: config["metadata"]["creationTimestamp"])
-    configs = {key_of(config): config for config in by_age}
+    configs = {namespaced_name(config): config for config in by_age}
     world.modules = {key: module for key, module in world.modules.items() if key in configs}
     operator = world.running_pod(OPERATOR)
     if not operator:
@@ -34,7 +34,7 @@ def reconcile(world: World) -> None:
         world.claims = {}
         for config in by_age:
             if READY in _conditions(config):
-                world.claims |= dict.fromkeys(config["status"].get("nodeModuleStatus", ()), key_of(config))
+                world.claims |= dict.fromkeys(config["status"].get("nodeModuleStatus", ()), namespaced_name(config))
     # A claim is dropped only with its DeviceConfig, and not when that stops selecting the node.
     world.claims = {node: key for node, key in world.claims.items() if key in configs}
     release = operator["spec"]["containers"][0]["image"].rpartition(":")[2]
@@ -56,7 +56,7 @@ def reconcile(world: World) -> None:
 
 
 def _validation_error(world: World, config: Object, hosts: list[Host]) -> str | None:
-    key = key_of(config)
+    key = namespaced_name(config)
     for node in sorted(host.machine.name for host in hosts):
         if world.claims.get(node, key) != key:
             holder = "/".join(world.claims[node])
@@ -86,7 +86,7 @@ def _deploy(world: World, config: Object, hosts: list[Host], release: str) -> No
     status["devicePlugin"] = _rollout(*counts)
     status["nodeModuleStatus"] = {host.machine.name: _module_status(config, host) for host in hosts}
     _update_status(world, config, status, READY)
-    world.claims |= {host.machine.name: key_of(config) for host in hosts}
+    world.claims |= {host.machine.name: namespaced_name(config) for host in hosts}
 
 
 def _dockerfile(host: Host, release: str) -> str | None:
@@ -103,7 +103,7 @@ def _dockerfile(host: Host, release: str) -> str | None:
 
 
 def _request_driver(world: World, config: Object, hosts: list[Host], release: str) -> None:
-    key, spec = key_of(config), config["spec"]
+    key, spec = namespaced_name(config), config["spec"]
     version = spec["driver"].get("version") or "6.3.3"
     amd_upgrade.reconcile(world, config, hosts, version)
     repository = spec["driver"].get("image") or "image-registry:5000/amdgpu_kmod"
@@ -121,7 +121,7 @@ def _request_driver(world: World, config: Object, hosts: list[Host], release: st
 
 def _module_status(config: Object, host: Host) -> Object:
     driver = host.driver
-    if not (driver and driver.config == key_of(config)):
+    if not (driver and driver.config == namespaced_name(config)):
         return {"containerImage": "", "kernelVersion": "", "status": host.upgrade_state}
     kernel = host.machine.kernel
     return {"containerImage": driver.images[kernel], "kernelVersion": kernel, "status": host.upgrade_state}
@@ -129,7 +129,7 @@ def _module_status(config: Object, host: Host) -> Object:
 
 def _finalize(world: World, config: Object, hosts: list[Host]) -> None:
     """Cleans only the nodes that the DeviceConfig still selects."""
-    key = key_of(config)
+    key = namespaced_name(config)
     amd_operands.deploy(world, config | {"spec": {}})  # An empty spec has no operands.
     world.modules.pop(key, None)
     for host in hosts:

@@ -4,9 +4,8 @@ import math
 import re
 import time
 
-from ...kube import Object
+from ...kube import Object, namespaced_name
 from .amd_kmm import version_label
-from .api import key_of
 from .world import Host, World, limits_of, tolerates
 
 UPGRADE_TAINT = {"key": "amd-gpu-driver-upgrade", "value": "true", "effect": "NoSchedule"}
@@ -20,7 +19,7 @@ def reconcile(world: World, config: Object, hosts: list[Host], version: str) -> 
     policy = config["spec"]["driver"].get("upgradePolicy")
     if policy is None or not policy.get("enable", True):
         return
-    label = version_label(key_of(config))
+    label = version_label(namespaced_name(config))
     waiting = []
     for host in hosts:
         if host.upgrade_to != version and host.upgrade_state != "Install-In-Progress":

@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 
-from ...kube import Object, name_of, namespace_of
+from ...kube import Object, name_of, namespace_of, namespaced_name
 
 PATHS = {
     "namespaces": "/api/v1",
@@ -79,7 +79,7 @@ class CachedApi:
         result = self.send("PATCH", _url(kind, item) + subresource, json=change, headers=headers)
         if result:
             with self._lock:
-                if key_of(item) in self._objects[kind]:
+                if namespaced_name(item) in self._objects[kind]:
                     self._store(kind, result)
 
     def apply(self, kind: str, item: Object) -> bool:
@@ -108,9 +108,9 @@ class CachedApi:
 
     def _store(self, kind: str, item: Object) -> None:
         # The reply to a write can overtake the watch, and a stale event must not undo it.
-        known = self._objects[kind].get(key_of(item))
+        known = self._objects[kind].get(namespaced_name(item))
         if not known or int(known["metadata"]["resourceVersion"]) <= int(item["metadata"]["resourceVersion"]):
-            self._objects[kind][key_of(item)] = item
+            self._objects[kind][namespaced_name(item)] = item
 
     def _watch_until_stopped(self, kind: str) -> None:
         definition = f"{kind}.{PATHS[kind].split('/')[2]}"
@@ -137,7 +137,7 @@ class CachedApi:
         url = f"{PATHS[kind]}/{kind}"
         listing = self._client.get(url, headers=accept("PartialObjectMetadataList")).raise_for_status().json()
         with self._lock:
-            self._objects[kind] = {key_of(item): item for item in listing["items"] or ()}
+            self._objects[kind] = {namespaced_name(item): item for item in listing["items"] or ()}
         self.changed.set()
         params = {"watch": "true", "resourceVersion": listing["metadata"]["resourceVersion"]}
         headers = accept("PartialObjectMetadata")
@@ -147,14 +147,10 @@ class CachedApi:
                     return
                 with self._lock:
                     if event["type"] == "DELETED":
-                        self._objects[kind].pop(key_of(event["object"]), None)
+                        self._objects[kind].pop(namespaced_name(event["object"]), None)
                     else:
                         self._store(kind, event["object"])
                 self.changed.set()
-
-
-def key_of(item: Object) -> tuple[str, str]:
-    return namespace_of(item), name_of(item)
 
 
 def now() -> str:

@@ -4,11 +4,11 @@ import time
 from dataclasses import replace
 from urllib.parse import parse_qs, urlsplit
 
-from ...kube import Object, is_terminating, name_of, namespace_of, uid_of
+from ...kube import Object, is_terminating, name_of, namespace_of, namespaced_name, uid_of
 from ..loopback import HttpRequest
 from ..toolchain import KUBERNETES_VERSION
 from . import blacklist, hooks
-from .api import key_of, now
+from .api import now
 from .machine import Machine
 from .world import Host, PodOutcome, World, owner_of
 
@@ -84,7 +84,7 @@ def _is_stopping(world: World, pod: Object) -> bool:
 
 def _run(world: World, host: Host, pod: Object) -> None:
     outcome = _not_started(world, host, pod) or _scripted_outcome(world, pod) or _default_outcome(world, host, pod)
-    world.logs[key_of(pod)] = outcome.log
+    world.logs[namespaced_name(pod)] = outcome.log
     uid = uid_of(pod)
     if outcome.run_seconds and not outcome.waiting and not world.has_passed(uid, outcome.run_seconds):
         outcome = replace(outcome, exit_code=None)
