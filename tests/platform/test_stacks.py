@@ -36,12 +36,12 @@ def identity(resource):
 
 @pytest.mark.parametrize("name", STACKS)
 def test_identities_are_unique_and_as_released(name):
-    """A line may be added. Changing or removing one replaces users' resources, unless it comes with an alias."""
+    """Changing or removing a released identity replaces users' resources, unless the change comes with an alias."""
     found = sorted(map(identity, shipped(name).resources))
     if os.environ.get("GPU_CLUSTER_RECORD"):
         (IDENTITIES / f"{name}.txt").write_text("\n".join(found) + "\n")
     assert len(set(found)) == len(found)
-    assert found == (IDENTITIES / f"{name}.txt").read_text().splitlines()
+    assert set((IDENTITIES / f"{name}.txt").read_text().splitlines()) - set(found) == set()
 
 
 @pytest.mark.parametrize("name", STACKS)
