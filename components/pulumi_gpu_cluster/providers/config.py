@@ -1,0 +1,18 @@
+"""Reads the stack file from a dynamic provider. A destroy gives providers only the config of the last `pulumi up`."""
+
+import json
+import subprocess
+from typing import Any
+
+
+def present_config(stack: str, key: str) -> Any:
+    """The mapping under `gpu-cluster:<key>` in the stack file now. None if the key is unset, or Pulumi cannot say.
+
+    `stack` is the name that `state.stored.stack_name` gave the program, since a provider is told of none.
+    """
+    command = ["pulumi", "config", "get", f"gpu-cluster:{key}", f"--stack={stack}", "--json", "--non-interactive"]
+    try:
+        done = subprocess.run(command, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return json.loads(done.stdout).get("objectValue")
