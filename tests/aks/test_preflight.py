@@ -110,7 +110,7 @@ def test_no_answer_is_a_warning(azure, deploy, path, statuses):
 
 @pytest.mark.parametrize("token", [{}, Exception("please run az login")])
 def test_without_a_token_no_request_is_made(deploy, monkeypatch, token):
-    monkeypatch.setattr(arm, "_request", pytest.fail)
+    monkeypatch.setattr(arm, "_get", pytest.fail)
     deploy.answers["getClientToken"] = token
     assert "skipped the Azure check" in deploy(train()).warnings[0]
 
@@ -122,7 +122,7 @@ def test_the_token_follows_no_link_to_another_host(azure, deploy, monkeypatch):
         asked.append(url)
         return {"resourceManager": azure.endpoint.url, "value": [], "nextLink": "https://elsewhere.invalid/"}
 
-    monkeypatch.setattr(arm, "_request", get)
+    monkeypatch.setattr(arm, "_get", get)
     assert "another host" in deploy(train()).warnings[0]
     assert all(url.startswith(azure.endpoint.url) for url in asked)
 

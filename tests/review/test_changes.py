@@ -51,7 +51,7 @@ CASES = [
     (CRUSOE, {"cluster.crusoe.containerdOnLocalDisk": False}, "note new-nodes-only", "new nodes"),
     (AKS, {"pools": {"learn": AMD["pools"]["train"]}}, "disrupts pool-removed, note pool-added", "stays, and bills"),
     (AKS, {"pools": {"learn": {"gpu": "h100"}}}, "disrupts pool-removed, note pool-added, note settings-changed",
-     "This comes first"),
+     "ends the work there"),
     (EXISTING, {"pools": {"main": AMD["pools"]["train"]}}, "disrupts pool-removed, note pool-added",
      "go to `main`, and offer no GPUs until its GPU software is ready. Their driver is unloaded"),
     (EXISTING, {"pools": {}}, "disrupts pool-removed, disrupts namespace-deleted", "Its nodes stay"),

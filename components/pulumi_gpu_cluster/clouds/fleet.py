@@ -24,7 +24,7 @@ class Nodes:
 
 
 class Fleet(ABC):
-    """The node pools that a stack has in one cloud, for pricing them and releasing them early."""
+    """The node pools that a stack has in one cloud, for pricing them. It changes nothing in the cloud."""
 
     cloud: ClassVar[Cloud]
     """The cloud's definition."""
@@ -44,10 +44,6 @@ class Fleet(ABC):
     @abstractmethod
     def ordered(self, inputs: Mapping[str, Any]) -> tuple[str, Nodes]:
         """The name and size that a pool resource's inputs ask for."""
-
-    @abstractmethod
-    def release(self, name: str, keep: int | None) -> str:
-        """Shrinks a pool to at most `keep` nodes, or deletes it. Returns any warning, or raises GpuClusterError."""
 
     @abstractmethod
     def cluster_deleted_by(self, cluster: ClusterSpec) -> str | None:

@@ -85,9 +85,6 @@ class Cluster(Component, ABC):
     def add_pool(self, name: str, pool: GpuPool, opts: pulumi.ResourceOptions) -> pulumi.Resource:
         """The pool's nodes, labelled and tainted. Whatever depends on the result waits until the cloud is done."""
 
-    def keep_pool(self, name: str, pool_name: str, opts: pulumi.ResourceOptions) -> None:
-        """Declares a stored pool that has left the file and must stay for now, on a cloud whose order needs it."""
-
     def add_registry(self, name: str, repository: str, opts: pulumi.ResourceOptions) -> RegistryLogin | None:
         """A private image repository, on clouds that can create one."""
         return None

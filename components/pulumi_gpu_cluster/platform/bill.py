@@ -26,7 +26,7 @@ def billing_on_refusal(history: History) -> Iterator[None]:
         yield
     except pulumi.RunError:
         if history.fleet:
-            Bill(history.fleet, None).log()
+            Bill(history.fleet, None, history).log()
         raise
 
 
@@ -46,33 +46,39 @@ def add_hooks(
 class Bill:
     """Reports a stack's billed resources, so that its last message is true wherever the run stops."""
 
-    def __init__(self, fleet: Fleet, stack: StackSpec | None) -> None:
+    def __init__(self, fleet: Fleet, stack: StackSpec | None, history: History) -> None:
         """`stack` has the user's own prices; it is None where the file is refused."""
         self._fleet, self._cloud, self._stack = fleet, fleet.cloud, stack
+        self._history = history
         self._has_cluster = bool(fleet.cluster)
+        self.leaving = sorted(history.pools & fleet.pools.keys() - stack.pools.keys()) if stack else []
+        """The pools that have left the file and are still in the state."""
+
+    def start(self, parent: pulumi.Resource) -> None:
+        """Asks the cloud what runs, and logs the bill."""
+        self._fleet.ask_cloud(parent)
+        self.log()
 
     def log(self, event: str = "") -> None:
         statement = self._describe(self._fleet.pools, self._has_cluster)
         if statement:
             pulumi.info(f"{event}Billing now: {statement}\nTo end it: {_destroy_command()}")
 
-    def log_before_requests(self, name: str) -> pulumi.ResourceTransformation:
+    def log_around_requests(self) -> pulumi.ResourceTransformation:
         """Makes each request for the cluster or a pool report itself just before it is sent."""
-        hook = pulumi.ResourceHook(f"{name}-bill", self._before_request)
+        hook = pulumi.ResourceHook(f"{self._history.name}-bill", self._before_request)
         hooks = pulumi.ResourceHookBinding(before_create=[hook], before_update=[hook])
         return add_hooks(hooks, lambda args: args.type_ in (self._cloud.cluster_type, self._cloud.pool_type))
 
-    def create_destroy_notice(
-        self, name: str, parent: Component, cluster: Cluster, pools: list[pulumi.Resource], waiting: dict[str, Nodes]
-    ) -> None:
+    def create_destroy_notice(self, parent: Component, cluster: Cluster, pools: list[pulumi.Resource]) -> None:
         """Creates the resource that logs the bill when a destroy begins."""
 
         def describe(location: str | None) -> str:
-            """For the stack as it will be, with the pools that have left the file and stay for now."""
+            """For the stack as it will be."""
             stack = self._stack
             assert stack
             self._fleet.location = location  # the file need not name a borrowed cluster's
-            nodes = _system_pool(stack) | waiting
+            nodes = _system_pool(stack)
             for pool in stack.all_pools:
                 nodes[pool.name] = Nodes(pool.machine_type, pool.nodes.min, pool.nodes.max)
             lines = [
@@ -84,7 +90,7 @@ class Bill:
 
         text = pulumi.Output.from_input(cluster.location).apply(describe)
         options = parent.child(depends_on=[cluster, *pools], protect=False)
-        BillNotice(BillProvider(), f"{name}-bill", {"text": text}, options)
+        BillNotice(BillProvider(), f"{self._history.name}-bill", {"text": text}, options)
 
     def _before_request(self, args: pulumi.ResourceHookArgs) -> None:
         pools = self._fleet.pools

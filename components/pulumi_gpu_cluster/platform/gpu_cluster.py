@@ -1,7 +1,6 @@
 """The whole platform as one component, and the order in which its parts come up."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -26,14 +25,13 @@ from ..stackfile.addons import used_add_ons
 from ..stackfile.rules import secrets, stack_problems, undeclared_objects
 from ..vendors.amd.partition import AmdPartition, AmdPartitionArgs
 from .args import GpuClusterArgs
-from .bill import billing_on_refusal
+from .bill import Bill, billing_on_refusal
 from .config import for_this_stack
 from .data_loss import DataGuard
 from .exports import export_early
 from .history import COMPONENT_TYPE, History, fleet_of
 from .outputs import GpuClusterOutputs
 from .preflight import preflight
-from .release import EarlyRelease
 from .stages import Resources, Stages, in_cluster
 
 _EXPORTED_EVEN_IF_EMPTY = ("teams", "workerSizes", "jobs")
@@ -98,21 +96,19 @@ class GpuCluster(Component):
             users_own = partial(self._declare_users_own, before_device_configs, opts.parent if opts else None)
             warnings = [each for each in warnings if each.key != "amd.metrics.serviceMonitor"]  # it may bring the CRD
         fleet = history.fleet or fleet_of(args.cluster.traits, [])
-        release = EarlyRelease(args, history, fleet) if fleet else None  # None where no cloud bills the stack
-        inputs, hooks = release.component_arguments() if release else ({}, None)
-        super().__init__(COMPONENT_TYPE, name, inputs, pulumi.ResourceOptions.merge(opts, hooks))
+        bill = Bill(fleet, args, history) if fleet else None  # None where no cloud bills the stack
+        own = pulumi.ResourceOptions(transformations=[bill.log_around_requests()] if bill else [])
+        super().__init__(COMPONENT_TYPE, name, None, pulumi.ResourceOptions.merge(opts, own))
         show_warnings(warnings, self)
+        if bill:
+            bill.start(self)
         guard = DataGuard(args, history)
-        with release.start_after_checks(self) if release else nullcontext():
-            guard.check_with_stored_credentials()
+        guard.check_with_stored_credentials()
 
         self.cluster = self._create_cluster()
         self.kubeconfig = self.cluster.kubeconfig
         self.provider = self.cluster.provider
         guard.check_with_new_credentials(self.kubeconfig)
-        waiting = release.waiting_pools if release else {}
-        for pool_name in waiting:
-            self.cluster.keep_pool(f"{name}-{pool_name}", pool_name, self.child())
 
         stages = Stages(name, args, self.cluster, self)
         checks = preflight(args, history, self.kubeconfig, self.child(protect=False))
@@ -124,13 +120,13 @@ class GpuCluster(Component):
             software = stages.before_pools([self.cluster], users_own)
             nodes = {pool.name: self._add_pool(pool, [*software[pool.name], *checks]) for pool in args.all_pools}
             before_gate = {pool: [nodes[pool]] for pool in nodes}
-        if release and args.cluster.traits.creates_nodes:
-            release.bill.create_destroy_notice(name, self, self.cluster, [*nodes.values()], waiting)
+        if bill and args.cluster.traits.creates_nodes:
+            bill.create_destroy_notice(self, self.cluster, [*nodes.values()])
         gates = {pool.key: self._create_gate(pool, before_gate[pool.name]) for pool in args.all_pools}
 
         outputs = {"kubeconfig": self.kubeconfig, "pools": {pool.name: describe_pool(pool) for pool in args.all_pools}}
         # Before the last stage, whose outputs would keep these out of the state wherever a gate fails.
-        self.register_outputs(outputs | stages.outputs | {"leavingPools": release.leaving if release else {}})
+        self.register_outputs(outputs | stages.outputs | {"leavingPools": bill.leaving if bill else []})
         steps = stages.after_gates(gates)
         self.gates = {pool.name: steps[pool.key] for pool in args.all_pools}
         self.teams, self.jobs = stages.installed("teams", Team), stages.installed("jobs", GpuJob)

@@ -38,10 +38,9 @@ class History:
         self.fleet = fleet_of(clouds_by_name()[clouds[0]], self.resources) if clouds else None
 
     @property
-    def gpu_models(self) -> dict[str, str]:
-        """By name, the pools that earlier files declared. Any other is the user's own, whoever its parent is."""
-        pools = {name: pool["gpu"] for name, pool in self.outputs.get("pools", {}).items()}
-        return {**self.outputs.get("leavingPools", {}), **pools}
+    def pools(self) -> set[str]:
+        """The names of the pools that earlier files declared. Any other is the user's own, whoever its parent is."""
+        return {*self.outputs.get("pools", ()), *self.outputs.get("leavingPools", ())}
 
     @property
     def kubeconfig(self) -> str | None:

@@ -35,9 +35,6 @@ class ToyFleet(Fleet):
     def ordered(self, inputs):
         return inputs["name"], Nodes(inputs["type"], inputs["count"], inputs["count"])
 
-    def release(self, name, keep):
-        return ""
-
     def cluster_deleted_by(self, cluster):
         return None
 

@@ -1,8 +1,7 @@
-"""A client of Azure Resource Manager, for what the provider has no function for."""
+"""Reads from Azure Resource Manager, for what the provider has no function for."""
 
 import os
 import re
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -15,8 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ...errors import NO_ANSWER, ApiError
 from ...kube.client import with_retries
-from ...providers.base import Properties, without
-from ...spec.values import value_at
+from ...providers.base import Properties
 
 T = TypeVar("T")
 ENDPOINTS = {
@@ -25,7 +23,6 @@ ENDPOINTS = {
     "public": "https://management.azure.com",
 }
 AKS_API = "2025-09-01"
-OPERATION_SECONDS = 2 * 3600  # the provider's own limit
 _FINAL_STATES = ("Succeeded", "Failed", "Canceled")
 _tls = cache(httpx.create_ssl_context)  # reading the CA bundle takes longer than most requests
 
@@ -47,7 +44,7 @@ def provider_call() -> Iterator[None]:
 
 
 class Arm:
-    """A client of Azure Resource Manager that gets its token from the azure-native provider."""
+    """A read-only client of Azure Resource Manager that gets its token from the azure-native provider."""
 
     def __init__(self, parent: pulumi.Resource | None) -> None:
         options = pulumi.InvokeOptions(parent=parent)
@@ -68,7 +65,7 @@ class Arm:
         while url:
             if httpx.URL(url).host != httpx.URL(self._endpoint).host:
                 raise AzureError("its next page is on another host")  # which must not get the token
-            page = _request("GET", url, self._headers)
+            page = _get(url, self._headers)
             try:
                 items += TypeAdapter(list[model]).validate_python(page.get(under))  # type: ignore[valid-type]
             except ValidationError:
@@ -79,55 +76,12 @@ class Arm:
     def find(self, id: str) -> Properties | None:
         """The location and properties of the AKS cluster or agent pool with this ARM id; None where there is none."""
         try:
-            found = self._send("GET", id)
+            found = _get(f"{self._endpoint}/{id.lstrip('/')}?api-version={AKS_API}", self._headers)
         except AzureError as error:
             if error.status == 404:
                 return None
             raise
         return {"location": found.get("location"), **found["properties"]}
-
-    def delete_pool(self, id: str) -> None:
-        """Drains and deletes an agent pool, and returns once it is gone."""
-        self._wait_for_turn(id)
-        if not self.find(id):
-            return
-        self._send("DELETE", id)
-        pool = self._wait_for(id)
-        if pool:
-            raise AzureError(_failure(pool))
-
-    def shrink_pool(self, id: str, most: int) -> None:
-        """Lowers an agent pool's count and bounds to `most` where they are above it, and returns once that is done."""
-        self._wait_for_turn(id)
-        found = self.find(id)
-        if not found:
-            return
-        fewest = min(found.get("minCount", 0) if found.get("enableAutoScaling") else found["count"], most)
-        pool = without(found, "location", "minCount", "maxCount")
-        pool |= {"count": min(max(found["count"], fewest), most), "enableAutoScaling": fewest < most}
-        if fewest < most:
-            pool |= {"minCount": fewest, "maxCount": most}
-        self._send("PUT", id, {"properties": pool})
-        scaled = self._wait_for(id)
-        if scaled and scaled["provisioningState"] != "Succeeded":
-            raise AzureError(_failure(scaled))
-
-    def _send(self, method: str, id: str, body: Properties | None = None) -> Any:
-        return _request(method, f"{self._endpoint}/{id.lstrip('/')}?api-version={AKS_API}", self._headers, body)
-
-    def _wait_for_turn(self, pool_id: str) -> None:
-        """AKS answers 409 while the cluster or any of its pools has an operation running."""
-        self._wait_for(pool_id.rsplit("/", 2)[0])
-
-    def _wait_for(self, id: str) -> Properties | None:
-        """The cluster or pool once no operation runs in it."""
-        deadline, seconds = time.monotonic() + OPERATION_SECONDS, 0.1
-        while (found := self.find(id)) and is_busy(found):
-            if time.monotonic() > deadline:
-                raise AzureError(f"an operation still runs after {OPERATION_SECONDS // 3600} hours")
-            time.sleep(seconds)
-            seconds = min(2 * seconds, 15)
-        return found
 
 
 def is_busy(resource: Properties) -> bool:
@@ -136,17 +90,12 @@ def is_busy(resource: Properties) -> bool:
     return any(part.get("provisioningState", "Succeeded") not in _FINAL_STATES for part in parts)
 
 
-def _failure(pool: Properties) -> str:
-    error = value_at(pool, "status.provisioningError")
-    return f"{error['code']}: {error['message']}" if error else f"the operation ended as {pool['provisioningState']}"
-
-
 def _endpoint() -> str:
     config = pulumi.Config("azure-native")
     host = config.get("metadataHost") or os.environ.get("ARM_METADATA_HOSTNAME")
     if host:
         base = host if "://" in host else f"https://{host}"
-        metadata = _request("GET", f"{base.rstrip('/')}/metadata/endpoints?api-version=2022-09-01")
+        metadata = _get(f"{base.rstrip('/')}/metadata/endpoints?api-version=2022-09-01")
         if "resourceManager" not in metadata:
             raise AzureError(f"{host} names no resource manager")
         return str(metadata["resourceManager"])
@@ -155,9 +104,9 @@ def _endpoint() -> str:
 
 
 @with_retries
-def _request(method: str, url: str, headers: dict[str, str] | None = None, body: Properties | None = None) -> Any:
+def _get(url: str, headers: dict[str, str] | None = None) -> Any:
     try:
-        response = httpx.request(method, url, headers=headers, json=body, timeout=60, verify=_tls())
+        response = httpx.get(url, headers=headers, timeout=60, verify=_tls())
     except httpx.HTTPError as error:
         timed_out = isinstance(error, httpx.TimeoutException)  # another minute's wait would not help
         raise AzureError(type(error).__name__, None if timed_out else NO_ANSWER) from None

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import pulumi
-from pulumi_azure_native import authorization, containerservice, resources
+from pulumi_azure_native import authorization, resources
 
 from ...addons.teams.keys import Members
 from ...catalog.storage import AZURE_FILES
@@ -94,23 +94,8 @@ class AksCluster(Cluster):
             depends_on=[*self._operations], protect=spec.protect or None, deleted_with=self.owner
         )
         added = AksNodePool(name, args, opts.merge(serialized))
-        self._operations.append(added.agent_pool)
+        self._operations.append(added)
         return added
-
-    def keep_pool(self, name: str, pool_name: str, opts: pulumi.ResourceOptions) -> None:
-        if self.owner:
-            return
-        # Otherwise a destroy would delete it and its successor at once, and AKS would refuse one of the two.
-        opts = opts.merge(pulumi.ResourceOptions(depends_on=[*self._operations]))
-        holder = pulumi.ComponentResource("gpu-cluster:aks:AksNodePool", name, None, opts)
-        kept = containerservice.AgentPool(
-            f"{name}-pool",
-            agent_pool_name=pool_name,
-            resource_group_name=self.resource_group,
-            resource_name_=self.cluster_name,
-            opts=pulumi.ResourceOptions(parent=holder, ignore_changes=["*"]),
-        )
-        self._operations.append(kept)
 
     def add_registry(self, name: str, repository: str, opts: pulumi.ResourceOptions) -> RegistryLogin:
         args = AksRegistryArgs(

@@ -5,7 +5,6 @@ update. So a resource that needs no edit ignores all its inputs, and an edit rea
 """
 
 from collections.abc import Callable
-from datetime import UTC, datetime
 from typing import Any
 
 import pulumi
@@ -14,7 +13,9 @@ from ...providers.base import Properties, without
 from ...state.stored import stored_resources
 from .definition import AksCloud
 
-RESTORED_TAG = "pulumi-gpu-cluster-restored"
+REPAIRS_TAG = "pulumi-gpu-cluster-repairs"
+"""Counts the updates that had to be forced, as the provider sends no request while the inputs equal the stored ones."""
+_FORCING_TAGS = (REPAIRS_TAG, "pulumi-gpu-cluster-restored")  # release 0.2.0 left the second
 POOL_FIXED = sorted(["gpuProfile", *(key.input for key in AksCloud.replaces_pool if key.input)])
 """A pool's immutable inputs. The provider would send a change as an update, which AKS refuses."""
 _CHOSEN_BY_AZURE_IF_ABSENT = [key.input for key in AksCloud.replaces_pool if key.kept_when_removed]
@@ -69,9 +70,10 @@ def edit_cluster(
 
 def edit_pool(wanted: Properties, live: Properties, stored: Properties, opts: pulumi.ResourceOptions) -> Properties:
     changes: Properties = {}
-    if stored and (live.get("provisioningState", "Failed") == "Failed" or most_nodes(live) < most_nodes(stored)):
-        # The state still has what was lost or released, so the inputs alone might show no change.
-        changes["tags"] = wanted["tags"] | {RESTORED_TAG: datetime.now(UTC).isoformat(timespec="seconds")}
+    broken = live.get("provisioningState", "Failed") == "Failed"
+    if stored and (broken or _size(stored) == _size(wanted) != _size(live)):
+        repairs = max(int((each.get("tags") or {}).get(REPAIRS_TAG, 0)) for each in (stored, live))
+        changes["tags"] = wanted["tags"] | {REPAIRS_TAG: str(repairs + 1)}
     if not live:
         return changes
     unchanged = [key for key in POOL_FIXED if _is_unchanged(live, key, wanted.get(key))]
@@ -102,6 +104,12 @@ def most_nodes(pool: Properties) -> int:
     return int(pool.get("maxCount" if pool.get("enableAutoScaling") else "count") or 0)
 
 
+def _size(pool: Properties) -> list[int]:
+    """An autoscaled pool's bounds, or a fixed pool's count."""
+    keys = ("minCount", "maxCount") if pool.get("enableAutoScaling") else ("count",)
+    return [int(pool.get(key) or 0) for key in keys]
+
+
 def satisfies(running: str, asked: str) -> bool:
     """AKS reports 1.35.7 for 1.35 once it has applied a patch."""
     return f"{running}.".startswith(f"{asked}.")
@@ -123,7 +131,7 @@ def _is_unchanged(live: Properties, key: str, wanted: Any) -> bool:
 
 
 def _has_settings(found: Properties, settings: Properties) -> bool:
-    tags = without(found.get("tags") or {}, RESTORED_TAG)
+    tags = without(found.get("tags") or {}, *_FORCING_TAGS)
     return bool(found.get("provisioningState") != "Failed" and tags == settings["tags"] and _covers(found, settings))
 
 

@@ -33,14 +33,13 @@ def _advice(group: str, cluster: str, pool: str) -> list[str]:
 
 
 class AksFleet(Fleet):
-    """The agent pools in a stack's state, which it reads and shrinks through Azure Resource Manager."""
+    """The agent pools in a stack's state, which it reads through Azure Resource Manager."""
 
     cloud = AksCloud()
 
     def __init__(self, stored: list[StoredResource]) -> None:
         super().__init__(stored)
         self._stored = stored
-        self._arm: Arm | None = None
         self._names = self._outputs("gpu-cluster:aks:AksCluster")
         self._live: Properties = self.cluster.outputs if self.cluster else {}
         self.location = self._live.get("location")
@@ -55,8 +54,8 @@ class AksFleet(Fleet):
         if not self._names:
             return
         with suppress(AzureError):
-            self._arm = Arm(parent)
-            self._live = self._arm.find(self._cluster_id(self._arm)) or {}
+            arm = Arm(parent)
+            self._live = arm.find(self._cluster_id(arm)) or {}
             self.location = self._live.get("location", self.location)
             ours = set(self.pools)
             if self.cluster:
@@ -68,20 +67,6 @@ class AksFleet(Fleet):
 
     def ordered(self, inputs: Mapping[str, Any]) -> tuple[str, Nodes]:
         return inputs["agentPoolName"], _nodes(inputs)
-
-    def release(self, name: str, keep: int | None) -> str:
-        if not self._arm:
-            raise AzureError("Azure gave no token")
-        pool_id = f"{self._cluster_id(self._arm)}/agentPools/{name}"
-        try:
-            if keep is None:
-                self._arm.delete_pool(pool_id)
-            else:
-                self._arm.shrink_pool(pool_id, keep)
-        except AzureError as error:
-            advice = _advice(self._names["resourceGroup"], self._names["clusterName"], name)
-            raise AzureError("\n".join([str(error), *advice])) from None
-        return ""
 
     def cluster_deleted_by(self, cluster: ClusterSpec) -> str | None:
         if not (self.cluster and self._names):

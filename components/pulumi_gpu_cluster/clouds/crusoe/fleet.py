@@ -10,7 +10,7 @@ from ...spec.cluster import ClusterSpec
 from ...spec.pools import POOL_LABEL, SYSTEM_POOL
 from ...state.stored import StoredResource
 from ..fleet import Fleet, Nodes
-from . import pools, release
+from . import pools
 from .api import SHORT_RETRY, CrusoeError, Project
 from .definition import CrusoeCloud
 
@@ -24,7 +24,7 @@ def _nodes(pool: Mapping[str, Any]) -> Nodes:
 
 
 class CrusoeFleet(Fleet):
-    """The node pools in a stack's state, which it reads and shrinks through Crusoe's API."""
+    """The node pools in a stack's state, which it reads through Crusoe's API."""
 
     cloud = CrusoeCloud()
 
@@ -49,15 +49,6 @@ class CrusoeFleet(Fleet):
 
     def ordered(self, inputs: Mapping[str, Any]) -> tuple[str, Nodes]:
         return _file_name(inputs), _nodes(inputs)
-
-    def release(self, name: str, keep: int | None) -> str:
-        stored = self._stored[name]
-        if keep is not None:
-            return release.shrink_pool(stored, keep)
-        if stored.get("adopted"):
-            raise CrusoeError(release.adopted_pool_stays(stored))
-        pools.remove(Project.of(stored["account"]), stored["cluster_id"], stored["name"])
-        return ""
 
     def cluster_deleted_by(self, cluster: ClusterSpec) -> str | None:
         """The claim's provider refuses the edits that stay within Crusoe, as only it can tell them."""

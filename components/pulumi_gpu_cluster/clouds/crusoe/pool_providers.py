@@ -10,7 +10,7 @@ import pulumi
 from pulumi.dynamic import CreateResult, DiffResult, ReadResult, UpdateResult
 
 from ...providers.base import Properties, Provider, changed
-from . import autoscaler, credentials, nodes, pools, release
+from . import autoscaler, credentials, nodes, pools
 from .api import SHORT_RETRY, CrusoeError, Project, models
 
 _DERIVED = ("account", "partition_prefix", "roce_type")
@@ -22,14 +22,14 @@ def _edits(olds: Properties, news: Properties) -> list[str]:
     return [key for key in changed(olds, news) if key not in _DERIVED and (key in olds or news[key])]
 
 
-def _released(props: Properties) -> bool:
-    """Whether the pool is gone or smaller than the state says, as after an early release in a run that failed."""
+def _has_drifted(props: Properties) -> bool:
+    """Whether the pool was deleted or resized outside Pulumi."""
     pool = pools.Pool.stored(props)
     try:
         live = pool.find(Project.of(props["account"], **SHORT_RETRY))
     except CrusoeError:
         return False
-    return not live or pools.bounds(live)[1] < pool.max
+    return not live or pools.bounds(live) != (pool.min, pool.max) or len(live["instance_ids"] or ()) > pool.max
 
 
 class ClaimProvider(Provider):
@@ -52,10 +52,16 @@ class ClaimProvider(Provider):
         return ReadResult(name, props) if needed else ReadResult(None, {})
 
     def delete(self, name: str, props: Properties) -> None:
+        project = Project.of(props["account"])
         if not props.get("adopt"):
-            pools.remove(Project.of(props["account"]), props["cluster_id"], name)
-        elif warning := release.adopted_pool_stays(props | {"name": name}):
-            pulumi.log.warn(warning)
+            pools.remove(project, props["cluster_id"], name)
+            return
+        for pool in project.active_pools(props["cluster_id"], name):
+            pulumi.log.warn(
+                f"the pool {name} was created by hand, so the stack lets go of it: its "
+                f"{len(pool['instance_ids'] or ())} {pool['type']} bill until it or its cluster is deleted\n"
+                f"  to delete it: {project.command('kubernetes nodepools delete', pool['id'])}"
+            )
 
 
 class NodePoolProvider(Provider):
@@ -68,7 +74,7 @@ class NodePoolProvider(Provider):
     def diff(self, _id: str, olds: Properties, news: Properties) -> DiffResult:
         edits = _edits(olds, news)
         return DiffResult(
-            bool(edits) or _released(olds), ["name"] if "name" in edits else [], delete_before_replace=True
+            bool(edits) or _has_drifted(olds), ["name"] if "name" in edits else [], delete_before_replace=True
         )
 
     def update(self, _id: str, _olds: Properties, news: Properties) -> UpdateResult:

@@ -17,9 +17,10 @@ from ...spec.values import value_at
 from ...stackfile.addons import used_add_ons
 from ..args import GpuClusterArgs
 from ..history import History
-from ..release import READINESS
 from . import driver_build
 from .questions import ask
+
+_READINESS = "pulumi-python:dynamic/gpu-cluster:Readiness"
 
 
 class _Preflight(dynamic.Resource, module="gpu-cluster", name="Preflight"):
@@ -34,7 +35,7 @@ def preflight(
         return []
     images = _pulled_images(args)
     logins = {host: [login.username, login.password] for host, login in args.logins.items()}
-    is_up = all(history.find(READINESS, f"{name}-ready") for name in args.pools)
+    is_up = all(history.find(_READINESS, f"{name}-ready") for name in args.pools)
     props: Properties = {
         "images": [[image, key] for image, key in images.items()],
         "driver": _driver_inputs(args, kubeconfig),

@@ -1,12 +1,11 @@
 """The part of Azure Resource Manager's HTTP API that the stack calls without the provider."""
 
 import json
-from functools import partial
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from ...providers.base import Properties
 from ..loopback import HttpRequest, LoopbackService
-from . import compute, operations
+from . import compute
 from .kinds import CLUSTER, POOL, SUBSCRIPTION, ArmError
 from .subscription import Subscription
 
@@ -26,8 +25,6 @@ class Endpoint(LoopbackService):
             status, document = self._route(request)
         except ArmError as error:
             status, document = error.status, {"error": error.body}
-        if status in (202, 204):
-            return status, b""
         return status, json.dumps(document).encode()
 
     def _route(self, request: HttpRequest) -> tuple[int, Properties]:
@@ -40,8 +37,10 @@ class Endpoint(LoopbackService):
             return 200, {"resourceManager": f"{self.url}/"}
         if request.headers["Authorization"] != f"Bearer {self._azure.token}":
             return 401, {}
+        if request.method != "GET":
+            return 405, {}
         if "/managedclusters/" in url.path.lower() and query.get("api-version") == "2025-09-01":
-            return self._route_resource(url.path, request, query)
+            return self._read_resource(url.path)
         match url.path.removeprefix(f"/subscriptions/{SUBSCRIPTION}/providers/").split("/"), query.get("api-version"):
             case ["Microsoft.ContainerService", "locations", _, "kubernetesVersions"], "2024-09-01":
                 return 200, {"values": self._versions()}
@@ -59,21 +58,8 @@ class Endpoint(LoopbackService):
             page["nextLink"] = f"{self.url}{url.path}?{urlencode(query | {'$skiptoken': start + PAGE_SIZE})}"
         return 200, page
 
-    def _route_resource(self, id: str, request: HttpRequest, query: dict[str, str]) -> tuple[int, Properties]:
-        """Reads a cluster or a pool, or starts an operation on a pool."""
-        azure = self._azure
-        match request.method, id.split("/"):
-            case "DELETE", [*_, "agentPools", _]:
-                if not azure.find(id):
-                    return 204, {}
-                operations.begin(partial(azure.delete, id))
-                return 202, {}
-            case "PUT", [_, _, _, _, group, *_, cluster, "agentPools", pool]:
-                names = {"resourceGroupName": group, "resourceName": cluster, "agentPoolName": pool}
-                operations.begin(partial(azure.put, POOL, json.loads(request.body)["properties"] | names))
-            case method, _ if method != "GET":
-                return 405, {}
-        found = azure.find(id)
+    def _read_resource(self, id: str) -> tuple[int, Properties]:
+        found = self._azure.find(id)
         if found:
             return 200, _in_arm_form(found)
         raise ArmError(404, "NotFound", f"{id} was not found.")

@@ -57,11 +57,9 @@ def _removed(pool: GpuPool, added: list[GpuPool], before: StackSpec) -> Change:
         successor = next((new for new in added if new.model.name == pool.model.name), None)
         if successor:
             message += (
-                f" A pool cannot be renamed: this one stays, and bills, until `{successor.name}` is ready, "
-                "so both need quota at once."
+                f" A pool cannot be renamed: this one stays, and bills, until the run has made `{successor.name}` "
+                "and all else, so both need quota at once."
             )
-        else:
-            message += " This comes first, even if the rest of the run fails."
     return Change("disrupts", "pool-removed", pool.key, message)
 
 

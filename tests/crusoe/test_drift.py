@@ -1,10 +1,11 @@
-"""Releasing nodes ahead of Pulumi's own steps, from a pool's stored outputs."""
+"""A stored pool that is resized by an edit, or was changed outside Pulumi."""
 
 from dataclasses import asdict
+from functools import partial
 
 import pytest
 
-from pulumi_gpu_cluster.clouds.crusoe import pools, release
+from pulumi_gpu_cluster.clouds.crusoe import pools
 from pulumi_gpu_cluster.clouds.crusoe.fleet import CrusoeFleet
 from pulumi_gpu_cluster.clouds.crusoe.pool_providers import ClaimProvider, NodePoolProvider, NodesProvider
 from pulumi_gpu_cluster.state.stored import StoredResource
@@ -27,46 +28,49 @@ def fleet(outputs):
     return found
 
 
-def delete_pool(outputs):
-    fleet(outputs).release("system", None)
+def resize(outputs, low, high):
+    updated = NodePoolProvider().update("", outputs, outputs | {"min": float(low), "max": float(high)}).outs
+    NodesProvider().update("", outputs, updated)
 
 
-def test_a_deleted_pool_can_be_deleted_again_by_anyone(cloud, stored):
-    outputs = stored()
-    assert fleet(outputs).pools["system"].count == 3
-    for _ in range(2):
-        delete_pool(outputs)
-        assert not fleet(outputs).pools and not cloud.vms
-    NodePoolProvider().delete(outputs["name"], outputs)
+def delete(outputs):
     ClaimProvider().delete(outputs["name"], outputs)
 
 
-def test_a_shrunk_pool_takes_its_update_and_is_never_grown(cloud, stored):
+def test_a_pool_that_is_gone_bills_nothing_and_can_be_deleted_again(cloud, stored):
     outputs = stored()
-    assert "undrained, busy or not" in release.shrink_pool(outputs, 1)
+    assert fleet(outputs).pools["system"].count == 3
+    delete(outputs)
+    assert not fleet(outputs).pools and not cloud.vms
+    NodePoolProvider().delete(outputs["name"], outputs)
+    delete(outputs)
+
+
+def test_a_pool_that_is_already_shrunk_takes_its_update_and_keeps_its_node(cloud, stored):
+    outputs = stored()
+    resize(outputs, 1, 1)
     kept = [*cloud.vms]
-    assert release.shrink_pool(outputs, 1) == release.shrink_pool(outputs, 2) == ""
-    updated = NodePoolProvider().update("", outputs, outputs | {"min": 1.0, "max": 1.0}).outs
-    NodesProvider().update("", outputs, updated)
+    resize(outputs, 1, 1)
     assert [*cloud.vms] == kept and len(kept) == 1
 
 
-def test_shrinking_an_autoscaled_pool_lowers_its_bounds(cloud, stored):
+def test_a_lower_max_deletes_the_nodes_above_it(cloud, stored):
     outputs = stored(1, 4)
     (live,) = cloud.pools.values()
     live["count"] = 4
     cloud.fill(live)
-    release.shrink_pool(outputs, 2)
+    assert not NodePoolProvider().diff("", outputs, outputs).changes
+    resize(outputs, 1, 2)
     assert len(cloud.vms) == live["autoscaling_config"]["max_node_size"] == 2
 
 
-@pytest.mark.parametrize("undo", [delete_pool, lambda outputs: release.shrink_pool(outputs, 1)])
-def test_a_pool_put_back_in_the_file_after_its_release_is_made_whole(cloud, stored, undo):
+@pytest.mark.parametrize("change", [delete, partial(resize, low=1, high=1), partial(resize, low=4, high=4)])
+def test_a_pool_that_was_deleted_or_resized_outside_pulumi_is_mended(cloud, stored, change):
     outputs = stored()
     assert not NodePoolProvider().diff("", outputs, outputs).changes
-    undo(outputs)
+    change(outputs)
     assert NodePoolProvider().diff("", outputs, outputs).changes
-    NodesProvider().update("", outputs, NodePoolProvider().update("", outputs, outputs).outs)
+    resize(outputs, 3, 3)
     assert len(cloud.vms) == 3
 
 
@@ -74,6 +78,6 @@ def test_crusoe_is_not_left_to_pick_the_nodes(cloud, stored):
     outputs = stored()
     (live,) = cloud.pools.values()
     live["update_settings"] = {"allow_scale_down": True}
-    release.shrink_pool(outputs, 1)
+    resize(outputs, 1, 1)
     (patch,) = [each.body for each in cloud.requests if each.method == "PATCH"]
     assert patch["update_settings"] == {"allow_scale_down": False}
