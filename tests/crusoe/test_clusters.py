@@ -5,7 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from pulumi_gpu_cluster.clouds.crusoe import clusters, credentials
+from pulumi_gpu_cluster.clouds.crusoe import cluster_providers, clusters, credentials
 from pulumi_gpu_cluster.clouds.crusoe.api import CrusoeError
 from pulumi_gpu_cluster.clouds.crusoe.cluster_providers import ClaimProvider, ClusterProvider, CredentialsProvider
 from pulumi_gpu_cluster.kube.kubeconfig import portable_kubeconfig
@@ -134,8 +134,69 @@ def test_a_taken_name_is_refused_and_adopted_only_by_id(cloud, inputs):
 
     made = ClusterProvider().create(cluster_inputs)
     assert made.id == stranger["id"] and not posts(cloud)
+
+
+@pytest.fixture
+def adopted(cloud, inputs):
+    """The inputs and outputs of an adopted cluster's claim, and the cluster's inputs."""
+    return claimed(inputs | {"exact_name": "lab", "adopt": cloud.plant("lab")["id"]})
+
+
+ASKED = {"keep": False, "delete_adopted": True, "asking_stack": "prod"}
+
+
+@pytest.mark.parametrize(
+    ("stored", "keep_now", "deleted"),
+    [
+        ({}, {}, False),  # release 0.1.0
+        ({"keep": False}, {}, False),  # release 0.2.0 with `keep` unset
+        ({"keep": True, "delete_adopted": False, "asking_stack": ""}, {"keep": False}, False),
+        (ASKED, {"keep": False}, True),
+        (ASKED, {"keep": True}, False),
+        (ASKED, {}, False),
+        (ASKED, None, False),  # the file cannot be read
+        (ASKED | {"asking_stack": ""}, None, True),  # a program's own arguments
+    ],
+)
+def test_an_adopted_cluster_goes_only_if_asked_then_and_now(cloud, adopted, monkeypatch, stored, keep_now, deleted):
+    made = ClusterProvider().create(adopted[2] | stored)
+    file = None if keep_now is None else {"crusoe": {"adopt": made.id, **keep_now}}
+    monkeypatch.setattr(cluster_providers, "present_config", lambda *_: file)
     ClusterProvider().delete(made.id, made.outs)
-    assert cloud.inventory() == []
+    assert cloud.inventory() == ([] if deleted else ["cluster/lab"])
+
+
+@pytest.mark.parametrize(
+    ("edit", "key"),
+    [
+        ({"adopt": ""}, "crusoe.adopt"),
+        ({"adopt": "", "name": "new"}, "name"),
+        ({"location": "eu-north1-a"}, "location"),
+    ],
+)
+def test_no_edit_replaces_an_adopted_cluster_while_it_exists(cloud, adopted, edit, key):
+    olds, outs, _ = adopted
+    with pytest.raises(CrusoeError, match=f"cluster.{key}: the stack adopted the cluster lab"):
+        ClaimProvider().diff("", outs, olds | edit)
+    cloud.drop_cluster(olds["adopt"])
+    assert ClaimProvider().diff("", outs, olds | edit).changes
+
+
+def test_an_adopted_cluster_with_one_failed_operation_is_not_cleared_away(project, cloud, claim, monkeypatch):
+    cloud.failures["create cluster"] = "no room"
+    props = {"account": project.account, "cluster_id": clusters.find_or_create(project, claim, REQUEST)["id"]}
+    cloud.await_operations()
+    monkeypatch.setattr(CredentialsProvider, "_fetch", lambda _, props: props)
+    CredentialsProvider().create(props | {"adopted": True})
+    assert cloud.inventory() == ["cluster/lab"]
+
+
+def test_a_cluster_with_no_node_is_adopted_only_with_a_cpu_pool(cloud, inputs):
+    inputs |= {"exact_name": "lab", "adopt": cloud.plant("lab")["id"], "preflight": False}
+    gpus = {"key": "pools.train", "name": "train", "type": "mi300x-192gb-ib.8x", "min": 1, "max": 1}
+    (failure,) = ClaimProvider().check({}, inputs | {"demands": [gpus]}).failures
+    assert "cluster.systemPool: the cluster has no node" in failure.reason
+    assert not ClaimProvider().check({}, inputs | {"demands": [gpus, gpus | {"name": "system"}]}).failures
 
 
 def test_the_generated_name_and_the_project_outlast_changes_around_them(cloud, inputs, monkeypatch):

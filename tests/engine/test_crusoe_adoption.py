@@ -1,10 +1,25 @@
 """A cluster built by hand from Crusoe's guide moves to this package, and back."""
 
-from crusoe_stacks import config
-from running import gpu_nodes
-from stack_files import edited
+import io
+import re
+import subprocess
+import tarfile
 
-ADOPT = {"adopt": "6f1c2b9e-0d3a-4c57-9a41-2e8b7d5c0f13", "adoptPools": {"train": "amd-nodes"}, "keep": True}
+import pytest
+
+from crusoe_stacks import config
+from mocks import ROOT
+from pulumi_gpu_cluster.kube import CRDS, KubeError, name_of, namespace_of
+from pulumi_gpu_cluster.meter.names import CONFIG_MAPS, LEDGER
+from queued import KUEUE
+from running import add_claim, claims, edit, shared, trying, unreachable
+from stack_files import edited
+from steps import touched
+
+ADOPT = {"adopt": "6f1c2b9e-0d3a-4c57-9a41-2e8b7d5c0f13", "adoptPools": {"train": "amd-nodes"}}
+SECOND_RELEASE = "6927079"
+ADMISSION = "/apis/admissionregistration.k8s.io/v1"
+DEVICE_CONFIGS = "/apis/amd.com/v1alpha1/namespaces/default/deviceconfigs"
 
 
 def releases(stack):
@@ -12,8 +27,29 @@ def releases(stack):
     return {each["metadata"]["uid"] for each in listed}
 
 
-def test_it_is_taken_over_with_no_second_node_or_install_and_given_back(rehearse):
-    file = config(name="research", systemPool=False, crusoe=ADOPT) | {"skypilot": True}
+def refusal(stack, *command):
+    result = stack.pulumi(*command)
+    assert result.exit_code and "Traceback" not in result.output, result.output
+    return " ".join(result.output.split())
+
+
+def add_namespace(stack, eventually, name, **metadata):
+    stack.cluster.kube.post("/api/v1/namespaces", {"metadata": {"name": name, **metadata}})
+    eventually(lambda: stack.cluster.kube.get(f"/api/v1/namespaces/{name}/serviceaccounts/default"))
+
+
+def may_start_gpu_pod(stack, namespace):
+    pod = {"containers": [{"name": "main", "image": "any", "resources": {"limits": {"amd.com/gpu": 1}}}]}
+    try:
+        path = f"/api/v1/namespaces/{namespace}/pods?dryRun=All"
+        return bool(stack.cluster.kube.post(path, {"metadata": {"name": "probe"}, "spec": pod}))
+    except KubeError as error:
+        assert error.status in (403, 422), error
+        return False
+
+
+def test_it_is_taken_over_with_no_second_node_or_install_and_goes_only_if_the_file_asks(rehearse, eventually):
+    file = config(name="research", systemPool=False, crusoe=ADOPT) | {"teams": {"red": {"gpus": {"train": 0}}}}
     stack = rehearse(file)
     before, installed = stack.cloud.inventory(), releases(stack)
     assert installed
@@ -23,18 +59,150 @@ def test_it_is_taken_over_with_no_second_node_or_install_and_given_back(rehearse
         ({"amd": {"driver": {"source": "host"}}}, ["cannot be taken over", "amd.install: managed"]),
         ({"pools.train.nodes": 2, "pools.train.taints": ["a:NoSchedule"]}, ["would resize it", "has other taints"]),
     ):
-        stack.configure(edited(file, edits))
-        refused = stack.pulumi("preview")
-        assert refused.exit_code and all(each in refused.output for each in words), refused.output
+        with trying(stack, edits):
+            said = refusal(stack, "preview")
+        assert all(each in said for each in words), said
 
-    stack.configure(file)
+    edit(stack, {"cluster.crusoe.keep": False})
     stack.up()
     assert (stack.cloud.inventory(), releases(stack)) == (before, installed)
     assert stack.outputs()["pools"]["train"]["gpus"] == 8 and stack.up().changes == {}
 
-    stack.configure(edited(file, {"pools.extra.gpu": "mi300x"}))
-    stack.up()
-    assert gpu_nodes(stack)["extra"] == 1
+    replace = ("--replace", "**crusoe:Cluster::gpu-cluster-cluster")
+    assert "an adopted cluster cannot be replaced" in refusal(stack, "up", "--skip-preview", *replace)
+    with trying(stack, {"cluster.crusoe": None}):
+        assert "cluster.crusoe.adopt: the stack adopted the cluster" in refusal(stack, "up", "--skip-preview")
+
+    assert not may_start_gpu_pod(stack, "red")
+    stack.configure(file)  # with no `up`
     said = stack.destroy().output
     assert (stack.cloud.inventory(), releases(stack)) == (before, installed)
     assert "the cluster research stays" in said and "kubernetes nodepools delete" in said
+    eventually(lambda: may_start_gpu_pod(stack, "red"))
+
+    stack.configure(edited(file, {"cluster.crusoe.keep": False, "teams": None}))
+    stack.up()
+    stack.destroy()
+    assert stack.cloud.inventory() == []
+
+
+WHOLE = config({"train": {"gpu": "mi300x"}, "extra": {"gpu": "mi300x"}}, name="research", systemPool=False) | {
+    "amd": {"driver": {"registry": {"image": "example.com/acme/driver"}}},
+    "skypilot": True,
+    "sharing": True,
+    "teams": {"red": {"gpus": {"train": 8}, "budget": {"gpuHours": {"month": 0}}}, "blue": {"gpus": {"extra": 8}}},
+    "volumes": {"data": {"team": "red", "size": "1Ti", "keep": True}},
+    "workerSizes": {"one": {"pool": "extra", "gpus": 1}},
+    "jobs": {"hello": {"size": "one", "team": "blue", "command": "rocm-smi"}},
+}
+WHOLE["cluster"]["crusoe"] = ADOPT | {"keep": True, "addOns": ["crusoe_csi"]}
+KINDS = (
+    CRDS,
+    *(f"{ADMISSION}/{kind}" for kind in ("validatingadmissionpolicies", "validatingadmissionpolicybindings")),
+    *(f"{ADMISSION}/{kind}webhookconfigurations" for kind in ("validating", "mutating")),
+    *(f"/apis/rbac.authorization.k8s.io/v1/{kind}s" for kind in ("role", "rolebinding")),
+    *(f"/apis/rbac.authorization.k8s.io/v1/cluster{kind}s" for kind in ("role", "rolebinding")),
+    *(f"/apis/apps/v1/{kind}" for kind in ("deployments", "daemonsets")),
+    *(f"/api/v1/{kind}" for kind in ("namespaces", "resourcequotas", "serviceaccounts", "secrets", "services")),
+    "/api/v1/configmaps",
+    "/apis/batch/v1/jobs",
+    "/apis/scheduling.k8s.io/v1/priorityclasses",
+    "/apis/storage.k8s.io/v1/storageclasses",
+)
+
+
+def contents(stack):
+    """Less what Kubernetes puts in every namespace."""
+    found = ((kind, each) for kind in KINDS for each in stack.cluster.kube.list(kind))
+    return {
+        "/".join(filter(None, [kind.rpartition("/")[2], namespace_of(each), name_of(each)]))
+        for kind, each in found
+        if name_of(each) not in ("default", "kube-root-ca.crt")
+    }
+
+
+@pytest.mark.usefixtures("upgraded")
+class TestAWholeStackOnAKeptCluster:
+    """Release 0.2.0 brings it up, beside the owner's namespaces `theirs` and `skypilot-tasks`."""
+
+    @shared
+    def stack(cls, rehearse_for_class, eventually):
+        stack = rehearse_for_class(WHOLE)
+        for name in ("theirs", "skypilot-tasks"):
+            add_namespace(stack, eventually, name)
+        return stack
+
+    @shared
+    def as_found(cls, stack):
+        return contents(stack), stack.cloud.inventory()
+
+    @shared
+    def upgraded(cls, stack, as_found, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("release")
+        archive = subprocess.run(["git", "archive", SECOND_RELEASE, "components"], cwd=ROOT, capture_output=True)
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+            files.extractall(folder, filter="data")
+        stack.pulumi("up", "--skip-preview", env={"PYTHONPATH": str(folder / "components")}).check()
+        assert not may_start_gpu_pod(stack, "theirs")
+        lasting = ("/api/v1/nodes", "/api/v1/namespaces", "/apis/batch/v1/namespaces/blue/jobs")
+        uids = [{each["metadata"]["uid"] for path in lasting for each in stack.cluster.kube.list(path)}]
+        edit(stack, {"cluster.crusoe.keep": None})
+        result = stack.up()
+        uids.append({each["metadata"]["uid"] for path in lasting for each in stack.cluster.kube.list(path)})
+        return result, uids
+
+    def test_the_upgrade_replaces_nothing_and_takes_the_charts_for_the_stacks_own(self, upgraded):
+        result, (before, after) = upgraded
+        steps = touched(result)
+        assert steps["gpu-kueue-footprint"] == "create"
+        assert {name for name, step in steps.items() if "replace" in step} <= {"gpu-sharing-only-teams-policy-binding"}
+        assert before == after
+
+    def test_the_owners_namespaces_keep_their_gpus(self, stack, eventually):
+        eventually(lambda: may_start_gpu_pod(stack, "theirs"))
+        assert not may_start_gpu_pod(stack, "skypilot-tasks")
+
+    def test_destroy_frees_the_stacks_gpus_without_the_api_server(self, stack):
+        assert len(stack.cloud.vms) == 2
+        with unreachable(stack):
+            assert stack.pulumi("destroy", "--skip-preview").exit_code
+        assert [pool["name"] for pool in stack.cloud.pools.values()] == ["amd-nodes"] and len(stack.cloud.vms) == 1
+
+    def test_destroy_stops_before_other_owners_objects_and_then_uninstalls_all(self, stack, as_found, eventually):
+        kube = stack.cluster.kube
+        add_claim(stack, "blue")
+        kept = claims(stack)
+        spec = {"selector": {"theirs": "true"}, "driver": {"enable": False}}
+        config = {"apiVersion": "amd.com/v1alpha1", "kind": "DeviceConfig", "metadata": {"name": "own"}, "spec": spec}
+        queue = {"apiVersion": KUEUE.removeprefix("/apis/"), "kind": "ClusterQueue", "metadata": {"name": "own"}}
+        kube.post(DEVICE_CONFIGS, config)
+        kube.post(f"{KUEUE}/clusterqueues", queue | {"spec": {}})
+        eventually(lambda: kube.get(f"{CONFIG_MAPS}/{LEDGER}"))
+
+        said = refusal(stack, "destroy", "--skip-preview", "--continue-on-error")
+        assert set(re.findall("`(kubectl delete --wait.*?)`", said)) == {
+            "kubectl delete --wait=false --namespace=default deviceconfigs.amd.com/own",
+            "kubectl delete --wait=false clusterqueues.kueue.x-k8s.io/own",
+        }
+        assert kube.get(f"{DEVICE_CONFIGS}/own") and kube.get(f"{KUEUE}/clusterqueues/own")
+        assert not list(kube.list(f"{ADMISSION}/validatingadmissionpolicybindings"))
+
+        kube.delete(f"{DEVICE_CONFIGS}/own")
+        kube.delete(f"{KUEUE}/clusterqueues/own")
+        assert "the cluster research stays" in stack.destroy().output
+        found, inventory = as_found
+        left = {each for each in contents(stack) ^ found if "configmaps/gpu-cluster-metering/ledger" not in each}
+        assert left == {f"namespaces/{name}" for name in ("red", "blue", "gpu-cluster-metering")}
+        assert claims(stack) == kept and kube.get(f"{CONFIG_MAPS}/{LEDGER}")
+        assert [each for each in stack.cloud.inventory() if not each.startswith("disk/")] == inventory
+        assert not stack.cluster.blacklisted
+        assert all(may_start_gpu_pod(stack, name) for name in ("default", "red", "skypilot-tasks"))
+
+    def test_a_later_up_imports_the_namespaces_that_stayed(self, stack):
+        kept = claims(stack)
+        stack.configure(
+            edited(stack.config, {"pools.extra": None, "teams.blue": {}, "workerSizes": None, "jobs": None})
+        )
+        steps = touched(stack.up())
+        assert {steps[f"gpu-{name}-namespace"] for name in ("red", "blue", "metering")} <= {"import", "update"}
+        assert claims(stack) == kept

@@ -4,11 +4,12 @@ import json
 
 import pytest
 
+from pulumi_gpu_cluster.catalog.kueue import KUEUE_API
 from pulumi_gpu_cluster.cli import main
 from pulumi_gpu_cluster.kube import CRDS, KubeError, name_of
 from pulumi_gpu_cluster.rehearsal import PodOutcome
 from queued import KUEUE, Work, pod_spec
-from running import edit, given, namespaces, shared, trying
+from running import edit, given, gpu_nodes, namespaces, shared, trying
 from steps import touched
 
 TEAMS = ("research", "product", "students")
@@ -231,6 +232,23 @@ class TestTheSharedStack:
         assert "not tested" not in stack.up().output
         tests = stack.cluster.kube.list("/api/v1/namespaces/gpu-acceptance-train/pods")
         assert [pod["status"]["phase"] for pod in tests] == ["Succeeded"] * 4
+
+    def test_an_edit_uninstalls_no_chart_over_the_users_own_objects(self, stack, teams):
+        kube = stack.cluster.kube
+        theirs = {
+            "/apis/amd.com/v1alpha1/namespaces/default/deviceconfigs": ("amd.com/v1alpha1", "DeviceConfig"),
+            f"{KUEUE}/resourceflavors": (KUEUE_API, "ResourceFlavor"),
+        }
+        for path, (api, kind) in theirs.items():
+            spec = {"selector": {"theirs": "true"}} if kind == "DeviceConfig" else {}
+            kube.post(path, {"apiVersion": api, "kind": kind, "metadata": {"name": "own"}, "spec": spec})
+        no_amd = dict.fromkeys(("sharing", "teams", "jobs", "workerSizes")) | {"pools": {}}
+        with trying(stack, no_amd):
+            said = " ".join(stack.pulumi("up", "--skip-preview", "--continue-on-error").output.split())
+        assert "would delete deviceconfigs default/own fix:" in said and "would delete resourceflavors own fix:" in said
+        assert not gpu_nodes(stack)
+        assert all(kube.get(f"{path}/own") for path in theirs)
+        stack.up()
 
     def test_destroy_needs_no_idle_queue_and_no_kueue(self, stack, teams, eventually):
         teams[0].job("training", 8)

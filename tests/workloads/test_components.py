@@ -99,6 +99,12 @@ def test_pod_security_of_skypilots_namespace(pool, settings, level):
     assert labels == {"pod-security.kubernetes.io/enforce": level}
 
 
+def test_a_namespace_stays_on_the_default_provider_which_cannot_look_inside():
+    team = run_program(lambda: Team("t", TeamArgs(name="red", pools=(TRAIN,))).namespace)
+    assert team.one("Namespace").request.retainOnDelete
+    assert kit_of(TRAIN).one("Namespace").request.retainOnDelete
+
+
 def test_a_team_leaves_a_borrowed_namespace_alone():
     args = TeamArgs(name="default", pools=(TRAIN,), vram=192, create_namespace=False)
     run = run_program(lambda: Team("t", args).namespace)

@@ -13,8 +13,10 @@ from ..spec.cluster import KubernetesVersion
 from ..spec.pools import GpuPool, tolerations_for
 from ..spec.secrets import PULL_SECRET, registry_host
 from ..spec.values import merged, nested
-from .footprint import Footprint, FootprintProvider, chart_footprint
+from .footprint import Footprint, FootprintProvider, chart_footprint, installed_without_footprint
+from .namespace import provider_access
 from .registry_secret import ImagePullArgs, Logins, pull_secret
+from .uninstall import UninstallGuard, UninstallGuardProvider, chart_contents, stack_annotation
 
 CONTROL_PLANE_TOLERATION = {
     "key": "node-role.kubernetes.io/control-plane",
@@ -36,7 +38,7 @@ class ChartArgs(ImagePullArgs):
     kubernetes_version: KubernetesVersion | None = None
     """The cluster's Kubernetes version, used to pick a chart version that supports it."""
     shared_kubeconfig: TextInput | None = None
-    """The kubeconfig, if the cluster outlives the stack. A second copy is then refused, and destroy removes CRDs."""
+    """The kubeconfig, if the stack did not make the cluster. A second copy is refused, and destroy removes CRDs."""
 
     def problems(self) -> Iterator[Problem]:
         """What the rules for any pool and any mirror find."""
@@ -78,11 +80,15 @@ class ChartComponent(Component):
         *values: Values,
         logins: Logins | None = None,
         checks: Sequence[pulumi.Resource] = (),
+        hooks_delete: Sequence[str] = (),
     ) -> None:
-        """Creates the namespace, a pull Secret of `logins`, and the release, once the `checks` have passed."""
+        """Creates the namespace, a pull Secret of `logins`, and the release, once the `checks` have passed.
+
+        `hooks_delete` names the CRDs whose objects the chart's hooks delete on uninstall.
+        """
         guard = [*checks]
         if args.shared_kubeconfig:
-            props = chart_footprint(chart)
+            props = chart_footprint(chart) | installed_without_footprint(name, chart)
             guard.append(
                 Footprint(FootprintProvider(), f"{name}-footprint", args.shared_kubeconfig, props, self.child())
             )
@@ -97,7 +103,17 @@ class ChartComponent(Component):
         self.release = self.add_release(f"{name}-release", chart, args, version, merged(*values), after)
         """The Helm release, for other resources to depend on."""
         self.namespace = self.release.id.apply(lambda _: chart.namespace)
+        self._uninstall_guard = self._guard_uninstall(name, chart_contents(chart, *hooks_delete), args)
         self.register_outputs({"namespace": self.namespace})
+
+    def _guard_uninstall(self, name: str, contents: Values, args: ChartArgs) -> pulumi.Resource | None:
+        shared = args.shared_kubeconfig
+        access = {"kubeconfig": pulumi.Output.secret(shared)} if shared else provider_access(self)
+        if not access:
+            return None
+        props = {"chart": contents, "releaseId": self.release.id, "mark": stack_annotation(), "shared": bool(shared)}
+        options = self.child(additional_secret_outputs=["kubeconfig"])
+        return UninstallGuard(UninstallGuardProvider(), f"{name}-uninstall-guard", access | props, options)
 
     def add_release(
         self,

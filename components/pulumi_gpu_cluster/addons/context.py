@@ -54,7 +54,7 @@ class Context:
     def controller_pools(self) -> tuple[GpuPool, ...]:
         """The pools that a controller may have to run on, where the cluster may have no untainted node."""
         spec = self.stack.cluster
-        return self.pools if spec.gpu_nodes_only or not spec.traits.creates_nodes else ()
+        return self.pools if spec.lacks_cpu_pool or not spec.traits.creates_nodes else ()
 
     @property
     def image_args(self) -> dict[str, Any]:
@@ -68,7 +68,7 @@ class Context:
             "pools": pools,
             "controller_pools": self.controller_pools,
             "kubernetes_version": spec.version,
-            "shared_kubeconfig": self.cluster.kubeconfig if spec.borrowed else None,
+            "shared_kubeconfig": self.cluster.kubeconfig if spec.predates_stack else None,
         }
 
     def require_crd(self, role: str, crd: str, key: str, fix: str = "remove this key") -> pulumi.Resource:

@@ -124,7 +124,7 @@ class ChartAddOn(AddOn):
         return self.charts if self.settings(stack).install else ()
 
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
-        if stack.cluster.borrowed:
+        if stack.cluster.predates_stack:
             return
         key, install = f"{self.key}.install", self.settings(stack).install
         from_cloud = self.comes_with_managed_amd and stack.amd.install == "managed" and stack.pools_of("amd")

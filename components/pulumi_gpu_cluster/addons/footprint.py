@@ -6,14 +6,17 @@ from pulumi import contains_unknowns, dynamic
 
 from ..catalog.charts import Chart
 from ..component import KubeResource
-from ..kube import CRDS, Kube, Object
+from ..kube import CRDS, Kube, Object, uid_of
 from ..providers.base import Properties, Provider
+from ..state.stored import stored_resources
+from .namespace import forget_if_unreachable, stored_namespaces
 
 _METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"}
 _KEPT_ANNOTATION = "pulumi-gpu-cluster/kept-for-its-objects"
 
 
-def _crds(kube: Kube, groups: Sequence[str]) -> Iterator[Object]:
+def crds_of(kube: Kube, groups: Sequence[str]) -> Iterator[Object]:
+    """The metadata of each CRD in these API groups."""
     found = (crd["metadata"] for crd in kube.list(CRDS, _METADATA_ONLY))
     return (metadata for metadata in found if metadata["name"].partition(".")[2] in groups)
 
@@ -23,9 +26,19 @@ def chart_footprint(chart: Chart) -> Properties:
     return {"namespace": chart.namespace, "groups": list(chart.crd_groups), "reuse": chart.reuse}
 
 
+def installed_without_footprint(name: str, chart: Chart) -> Properties:
+    """For the component called `name`: the uid of the chart's namespace, if the stack has that and no Footprint yet."""
+    stored = stored_resources()
+    namespace = stored_namespaces(stored).get(chart.namespace)
+    if not namespace or namespace.name != f"{name}-namespace":
+        return {}
+    has_footprint = any(each.name == f"{name}-footprint" for each in stored)
+    return {} if has_footprint else {"storedUid": namespace.outputs["metadata"].get("uid")}
+
+
 def existing_copy(kube: Kube, namespace: str, groups: Sequence[str]) -> str:
     """What shows that the cluster has a chart already, in words; empty where nothing does."""
-    crds = [crd for crd in _crds(kube, groups[:1]) if _KEPT_ANNOTATION not in crd.get("annotations", {})]
+    crds = [crd for crd in crds_of(kube, groups[:1]) if _KEPT_ANNOTATION not in crd.get("annotations", {})]
     evidence = [f"the CRD {crd['name']}" for crd in crds]
     if kube.get(f"/api/v1/namespaces/{namespace}"):
         evidence.append(f"the namespace {namespace}")
@@ -39,16 +52,20 @@ class FootprintProvider(Provider):
         if olds or contains_unknowns(news["kubeconfig"]):
             return dynamic.CheckResult(news, [])
         with Kube(news["kubeconfig"]) as kube:
-            found = existing_copy(kube, news["namespace"], news["groups"])
+            namespace = kube.get(f"/api/v1/namespaces/{news['namespace']}")
+            is_ours = namespace and uid_of(namespace) == news.get("storedUid")
+            found = "" if is_ours else existing_copy(kube, news["namespace"], news["groups"])
         reason = f"the cluster already has {found}; set `{news['reuse']}` to use what is there, or remove it"
         return dynamic.CheckResult(news, [dynamic.CheckFailure("namespace", reason)] if found else [])
 
     def create(self, props: Properties) -> dynamic.CreateResult:
         return dynamic.CreateResult(props["namespace"], props)
 
+    read = staticmethod(forget_if_unreachable)
+
     def delete(self, _id: str, props: Properties) -> None:
         with Kube(props["kubeconfig"]) as kube:
-            for name in [crd["name"] for crd in _crds(kube, props["groups"])]:
+            for name in [crd["name"] for crd in crds_of(kube, props["groups"])]:
                 plural, _, group = name.partition(".")
                 crd = kube.get(f"{CRDS}/{name}") or {"spec": {"versions": []}}
                 served = [version["name"] for version in crd["spec"]["versions"] if version["served"]]

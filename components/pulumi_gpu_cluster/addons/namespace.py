@@ -4,6 +4,8 @@ Pulumi retains the Namespace itself. A dynamic resource, its keeper, checks what
 """
 
 import asyncio
+import json
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +16,7 @@ import pulumi_kubernetes as k8s
 from pulumi import contains_unknowns, dynamic
 
 from ..component import Component
-from ..kube import Kube, KubeError, uid_of
+from ..kube import Kube, KubeError, labels_of, uid_of
 from ..kube.kubeconfig import merged_kubeconfig
 from ..kube.volume_claims import volume_claims
 from ..meter.names import CONFIG_MAPS, LEDGER
@@ -29,6 +31,7 @@ TEAM_QUOTA = "gpu-cluster"
 TEAM_ACCOUNT = "team-member"
 SKYPILOT_ACCOUNT = "skypilot"  # under its own default name, SkyPilot would try to give the account wildcard rights
 REMOVAL_SECONDS = 300
+_POD_SECURITY = "pod-security.kubernetes.io/enforce"
 
 
 def connect(props: Properties) -> Kube:
@@ -40,6 +43,29 @@ def connect(props: Properties) -> Kube:
     return Kube(text, props.get("context"), timeout=10)
 
 
+def provider_access(component: Component) -> Properties | None:
+    """The inputs that `connect` needs to reach the component's cluster. None on Pulumi's default provider."""
+    provider: Any = component.get_provider(NAMESPACE_TYPE)
+    if not hasattr(provider, "kubeconfig"):  # the default provider's settings cannot be read
+        return None
+    return {
+        "kubeconfig": pulumi.Output.secret(provider.kubeconfig),
+        # To a preview, a setting that is left out is unknown. `future` makes it None.
+        "context": pulumi.Output.from_input(provider.context.future()),
+    }
+
+
+def forget_if_unreachable(id_: str, props: Properties) -> dynamic.ReadResult:
+    """A `read` that drops the resource from the state when the Kubernetes provider drops its own."""
+    if os.environ.get("PULUMI_K8S_DELETE_UNREACHABLE") == "true":
+        try:
+            with connect(props) as kube:
+                kube.get("/version")
+        except KubeError:
+            return dynamic.ReadResult(None, {})
+    return dynamic.ReadResult(id_, props)
+
+
 class NamespaceKeeperProvider(Provider):
     """Records whether the stack created a namespace, and deletes it only if so and if nothing in it must stay."""
 
@@ -49,7 +75,8 @@ class NamespaceKeeperProvider(Provider):
         with connect(props) as kube:
             found = kube.get(f"/api/v1/namespaces/{props['name']}")
         ours = not found or uid_of(found) == props.get("storedUid")
-        return dynamic.CreateResult(props["name"], props | {"ours": ours})
+        before = {_POD_SECURITY: labels_of(found).get(_POD_SECURITY)} if found and not ours else {}
+        return dynamic.CreateResult(props["name"], props | {"ours": ours, "labelsBefore": json.dumps(before)})
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
         unset = [key for key in news if olds.get(key) is None and contains_unknowns(news[key])]
@@ -57,7 +84,7 @@ class NamespaceKeeperProvider(Provider):
         return dynamic.DiffResult(bool(edits), [key for key in edits if key in ("name", "cluster")])
 
     def update(self, _id: str, olds: Properties, news: Properties) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(news | {"ours": olds["ours"]})
+        return dynamic.UpdateResult(news | {key: olds[key] for key in ("ours", "labelsBefore") if key in olds})
 
     def delete(self, name: str, props: Properties) -> None:
         path = f"/api/v1/namespaces/{name}"
@@ -65,6 +92,8 @@ class NamespaceKeeperProvider(Provider):
             with connect(props) as kube:
                 if not kube.get(path):
                     return
+                if not (props["ours"] or _is_in_use(kube, name)):  # the owner's Pod Security level applies again
+                    kube.patch(path, {"metadata": {"labels": json.loads(props.get("labelsBefore", "{}"))}})
                 reason = _reason_to_keep(kube, name, ours=props["ours"])
                 if reason:
                     pulumi.log.warn(f"the namespace {name} stays, outside the stack: {reason}")
@@ -78,7 +107,6 @@ class NamespaceKeeperProvider(Provider):
 
 
 def _reason_to_keep(kube: Kube, name: str, *, ours: bool) -> str:
-    path = f"/api/v1/namespaces/{name}"
     if not ours:
         return "it was there before"
     claims = volume_claims(kube, name)
@@ -88,10 +116,12 @@ def _reason_to_keep(kube: Kube, name: str, *, ours: bool) -> str:
         )
     if name == METER_NAMESPACE and kube.get(f"{CONFIG_MAPS}/{LEDGER}"):
         return f"it holds the ledger that `gpu-cluster usage` reads\n  to delete it: kubectl delete namespace {name}"
-    in_use = (f"resourcequotas/{TEAM_QUOTA}", f"serviceaccounts/{TEAM_ACCOUNT}", f"serviceaccounts/{SKYPILOT_ACCOUNT}")
-    if any(kube.get(f"{path}/{each}") for each in in_use):
-        return "a team or SkyPilot still uses it"
-    return ""
+    return "a team or SkyPilot still uses it" if _is_in_use(kube, name) else ""
+
+
+def _is_in_use(kube: Kube, name: str) -> bool:
+    signs = (f"resourcequotas/{TEAM_QUOTA}", f"serviceaccounts/{TEAM_ACCOUNT}", f"serviceaccounts/{SKYPILOT_ACCOUNT}")
+    return any(kube.get(f"/api/v1/namespaces/{name}/{each}") for each in signs)
 
 
 class _Keeper(dynamic.Resource, module="gpu-cluster", name="NamespaceKeeper"):
@@ -109,14 +139,11 @@ def create_namespace(
     metadata: k8s.meta.v1.ObjectMetaArgsDict = {"name": namespace}
     if labels is not None:
         metadata["labels"] = labels
+    access = provider_access(parent)
+    if not access:  # nothing can look inside the namespace, so it always stays
+        retained = parent.child(depends_on=after, retain_on_delete=True)
+        return k8s.core.v1.Namespace(f"{name}-namespace", metadata=metadata, opts=retained)
     provider: Any = parent.get_provider(NAMESPACE_TYPE)
-    if not hasattr(provider, "kubeconfig"):  # the default provider's settings cannot be read
-        return k8s.core.v1.Namespace(f"{name}-namespace", metadata=metadata, opts=parent.child(depends_on=after))
-    access = {
-        "kubeconfig": pulumi.Output.secret(provider.kubeconfig),
-        # To a preview, a setting that is left out is unknown. `future` makes it None.
-        "context": pulumi.Output.from_input(provider.context.future()),
-    }
     stored = stored_namespaces(stored_resources()).get(namespace)
     props = {
         **access,

@@ -82,8 +82,18 @@ class ClusterSpec(Model):
 
     @property
     def borrowed(self) -> bool:
-        """Whether the cluster outlives the stack."""
+        """Whether the stack only connects to the cluster, and never manages it or its CPU pool."""
         return self.traits.is_borrowed(self)
+
+    @property
+    def predates_stack(self) -> bool:
+        """Whether the cluster is borrowed or adopted, so that others may have software and work in it."""
+        return not self.traits.creates_cluster(self)
+
+    @property
+    def adopted_pools(self) -> tuple[str, ...]:
+        """The pools that the stack took over, whose nodes outlive it."""
+        return tuple(self.crusoe.adopt_pools)
 
     @property
     def version(self) -> str | None:
@@ -95,6 +105,11 @@ class ClusterSpec(Model):
         return self.system_pool.instance_type or self.traits.system_instance_type
 
     @property
-    def gpu_nodes_only(self) -> bool:
-        """Whether the operators must run on GPU nodes, which must then come first."""
+    def lacks_cpu_pool(self) -> bool:
+        """Whether the operators may have to run on GPU nodes."""
         return not self.borrowed and not self.system_pool.nodes
+
+    @property
+    def gpu_nodes_only(self) -> bool:
+        """Whether the cluster has no node until the stack's GPU pools exist, which must then come first."""
+        return self.lacks_cpu_pool and not self.predates_stack

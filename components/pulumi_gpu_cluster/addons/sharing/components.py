@@ -21,6 +21,7 @@ from ..registry_secret import ImagePullArgs
 from ..system_namespaces import SYSTEM_NAMESPACES
 from ..teams.keys import TeamSpec
 from ..teams.rules import team_problems
+from ..uninstall import stack_annotation
 from .kueue import Kueue, KueueArgs
 from .providers import KueueReadyProvider, QueuedNamespaceProvider
 from .queues import Queues
@@ -130,7 +131,7 @@ class Sharing(Component):
             name,
             api_version=body["apiVersion"],
             kind=body["kind"],
-            metadata=body["metadata"],
+            metadata=body["metadata"] | {"annotations": stack_annotation()},
             spec=body["spec"],
             opts=self.child(depends_on=after),
         )
@@ -183,8 +184,8 @@ def install(context: Context) -> Installed:
         release = settings.model_dump(exclude={"install"})
         chart_args = KueueArgs(**release, kubeconfig=kubeconfig, **context.chart_args(()))
         after.append(Kueue(f"{context.prefix}-kueue", chart_args, context.stage_options))
-    # Others may have GPUs of their own on a cluster that the stack borrows.
-    closed = ("default", stack.skypilot.namespace) if stack.cluster.borrowed else None
+    # Others may have GPUs of their own on a cluster that the stack did not make.
+    closed = ("default", stack.skypilot.namespace) if stack.cluster.predates_stack else None
     args = SharingArgs(
         kubeconfig=kubeconfig,
         pools=context.pools,

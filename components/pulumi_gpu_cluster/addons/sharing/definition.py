@@ -36,10 +36,10 @@ class SharingAddOn(ChartAddOn):
         yield from admission_policy_problems("sharing", stack.cluster.version)
         if settings.install:
             yield from rules.release_problems(settings.version, settings.helm_values)
-        elif stack.cluster.traits.creates_cluster(stack.cluster):
+        elif not stack.cluster.predates_stack:
             message = "a new cluster has no Kueue, so the `pulumi up` that makes the cluster cannot succeed"
             yield warn("sharing.install", message, "remove this key, unless you install it another way")
-        if stack.cluster.borrowed:
+        if stack.cluster.predates_stack:
             message = (
                 "on a cluster that the stack does not own, only `default` and SkyPilot's namespace are closed to "
                 "GPU pods: any other can still take guaranteed GPUs"

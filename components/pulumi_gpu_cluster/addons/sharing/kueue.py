@@ -47,4 +47,5 @@ class Kueue(ChartComponent):
             logins=logins,
         )
         revision = self.release.status.apply(lambda status: status and status.revision)
-        _ChartFixes(KueueChartProvider(), f"{name}-chart-fixes", args.kubeconfig, {"revision": revision}, self.child())
+        options = self.child(depends_on=self._uninstall_guard)
+        _ChartFixes(KueueChartProvider(), f"{name}-chart-fixes", args.kubeconfig, {"revision": revision}, options)

@@ -11,6 +11,8 @@ from ...errors import Problem
 from ...kube import Kube, KubeError, Object, conditions_of, labels_of, name_of
 from ...providers.base import Properties, Provider, RepeatedStep, failures
 from ...providers.interrupt import pause, wait_while
+from ..namespace import forget_if_unreachable
+from ..uninstall import chart_contents, refuse_to_delete_others
 
 START_SECONDS, NOTICE_SECONDS = 120, 20
 """How long Kueue may take to answer at all, and to notice a new queue."""
@@ -74,9 +76,12 @@ class KueueChartProvider(RepeatedStep):
                     kube.delete(f"{path}/{name}")
         return dynamic.CreateResult("kueue", props)
 
+    read = staticmethod(forget_if_unreachable)
+
     def delete(self, _id: str, props: Properties) -> None:
-        """Kubernetes recreates an aggregated role that is deleted along with its parts, and Helm then waits in vain."""
         with Kube(props["kubeconfig"]) as kube:
+            refuse_to_delete_others(kube, chart_contents(KUEUE))  # or a Kueue that stays would lose its roles
+            # Kubernetes recreates an aggregated role that is deleted along with its parts, and Helm then waits in vain.
             for role in ("batch-admin", "batch-user"):
                 kube.delete(f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{KUEUE.release}-{role}-role")
 
@@ -97,12 +102,14 @@ class QueuedNamespaceProvider(Provider):
                 stop(f"teams.{team}", found, fix)
         return dynamic.CreateResult(team, props)
 
+    read = staticmethod(forget_if_unreachable)
+
     def delete(self, team: str, props: Properties) -> None:
         with Kube(props["kubeconfig"]) as kube:
             try:
                 _set_queued(kube, team, on=False)
                 pause(2)  # for Kueue to see that. It stops any work of its own whose Workload goes.
-                _release_work(kube, team)
+                release_work(kube, team)
             except KubeError as error:
                 fix = "get Kueue's controller running, and run the same command again"
                 stop(f"teams.{team}", f"its work cannot be taken out of the queue: {error}", fix)
@@ -133,7 +140,7 @@ def _why_not_queued(kube: Kube, team: str) -> str:
     return ""
 
 
-def _release_work(kube: Kube, team: str) -> None:
+def release_work(kube: Kube, team: str) -> None:
     """Workloads would keep the queue from being deleted, and without Kueue their finalizers the namespace too."""
     workloads, pods = f"{_KUEUE}/namespaces/{team}/workloads", f"/api/v1/namespaces/{team}/pods"
     jobs = f"/apis/batch/v1/namespaces/{team}/jobs"

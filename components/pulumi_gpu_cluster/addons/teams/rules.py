@@ -14,7 +14,7 @@ _BUILT_IN_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-leas
 
 def absent_namespaces(stack: StackSpec) -> Iterator[Problem]:
     """Only warnings: on a cluster that is already up, the namespace may have been created since."""
-    if not stack.cluster.traits.creates_cluster(stack.cluster):
+    if stack.cluster.predates_stack:
         return
     present = set(_BUILT_IN_NAMESPACES)
     if stack.skypilot_pools:

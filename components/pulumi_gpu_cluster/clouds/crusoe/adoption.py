@@ -77,11 +77,19 @@ def unclaimed_pools(live_pools: Sequence[models.NodePool], demands: Sequence[Dem
                 demand["key"],
                 f"the cluster has the pool {pool['name']} of {pool['type']}, and this would buy another beside it",
                 f"take it over: under cluster.crusoe add `adoptPools: {{{demand['name']}: {json.dumps(pool['name'])}}}`"
-                " and `keep: true`; for a second pool, add its key after the first `pulumi up`",
+                "; for a second pool, add its key after the first `pulumi up`",
             )
         else:
             message = f"the pool {pool['name']} of {pool['type']} stays outside the stack, and goes on billing"
             yield warn(_KEY, message, "name it here to take it over")
+
+
+def nodeless_cluster(live_pools: Sequence[models.NodePool], demands: Sequence[Demand]) -> Iterator[Problem]:
+    """The stack installs before its own GPU pools exist, and uninstalls after they are gone."""
+    has_cpu_pool = any(demand["name"] == SYSTEM_POOL for demand in demands)
+    if demands and not has_cpu_pool and not any(pool["instance_ids"] for pool in live_pools):
+        message = "the cluster has no node for the stack's software to run on"
+        yield Problem("cluster.systemPool", message, "keep the CPU pool")
 
 
 def chart_problems(project: Project, cluster_id: str, charts: Sequence[Properties]) -> Iterator[Problem]:

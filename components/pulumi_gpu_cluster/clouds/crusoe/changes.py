@@ -41,10 +41,18 @@ def _cluster(old: ClusterSpec, new: ClusterSpec) -> Iterator[Effect]:
         yield _fixed_add_ons("cluster.crusoe.addOns")
     for key in edited(old, new, "crusoe.sshPublicKey", "crusoe.containerdOnLocalDisk", "crusoe.nodeVersion"):
         yield Change("note", "new-nodes-only", f"cluster.{key}", "This reaches new nodes only.")
+    if old.crusoe.adopt and old.crusoe.adopt != new.crusoe.adopt:
+        message = "`pulumi up` refuses this while the adopted cluster exists. To back out, run `pulumi destroy`."
+        yield Change("refused", "fixed-at-creation", "cluster.crusoe.adopt", message)
+    elif old.crusoe.keeps_cluster and not new.crusoe.keeps_cluster:
+        message = "`pulumi destroy` will now delete the adopted cluster, with every pool and all that runs in it."
+        yield Change("note", "protection-lifted", "cluster.crusoe.keep", message)
     if new.crusoe.delete_disks and not old.crusoe.delete_disks:
         message = "`pulumi destroy` will now delete the disks of the cluster's volume claims, with their data."
         yield Change("note", "protection-lifted", "cluster.crusoe.deleteDisks", message)
     yield Harmless(*keys_under("cluster", "kubernetesVersion", "crusoe.addOns", "crusoe.deleteDisks"))
+    if old.crusoe.adopt:
+        yield Harmless("cluster.crusoe.keep")
 
 
 def _system_pool(old: ClusterSpec, new: ClusterSpec) -> Iterator[Effect]:

@@ -7,20 +7,26 @@ is found again by it, and deleting it removes whatever was created under it.
 import json
 import secrets
 from dataclasses import asdict
+from typing import Any
 
 import pulumi
 from pulumi.dynamic import CheckFailure, CheckResult, CreateResult, DiffResult, ReadResult, UpdateResult
 
-from ...errors import ApiError
+from ...addons.limits import lift_gpu_limits
+from ...errors import ApiError, KubeError
 from ...kube.volume_claims import cluster_loss
-from ...providers.base import Properties, Provider, changed, failures
+from ...providers.base import Properties, Provider, changed, failures, without
+from ...providers.config import present_config
 from . import checks, clusters, credentials, leftovers, partitions, pools
 from .api import SHORT_RETRY, CrusoeError, Project, models
 from .api.project import CLUSTERS
 from .definition import CrusoeCloud
+from .keys import CrusoeSpec
 
 _FLAGS = ("apiserver_extra_args", "scheduler_extra_args", "controller_manager_extra_args")
 _ON_DELETE = ("delete_disks", "keep")
+_ON_DELETE_ADOPTED = ("delete_adopted", "asking_stack")
+_BACK_OUT = "undo the edit; to back out, run `pulumi destroy`"
 _checked: set[str] = set()
 
 
@@ -41,6 +47,18 @@ def _refuse_to_lose_claims(claim: Properties, key: str) -> None:
     problem = cluster_loss(lambda: credentials.connect(project, cluster["id"]), key)
     if problem:
         raise CrusoeError(str(problem))
+
+
+def _refuse_to_leave_adopted(olds: Properties, news: Properties, replacing_keys: list[str]) -> None:
+    """Without `adopt`, the program would take the cluster for one that it made, and may delete."""
+    claim = _claim(olds)
+    is_dropped = not pulumi.contains_unknowns(news["adopt"]) and news["adopt"] != claim.adopt
+    if not (claim.adopt and (replacing_keys or is_dropped)):
+        return
+    cluster = claim.find_cluster(Project.of(olds["account"]))
+    if cluster and not models.being_deleted(cluster):
+        key = replacing_keys[0] if replacing_keys else "cluster.crusoe.adopt"
+        raise CrusoeError(f"{key}: the stack adopted the cluster {claim.name}, and cannot replace it", fix=_BACK_OUT)
 
 
 class ClaimProvider(Provider):
@@ -91,6 +109,7 @@ class ClaimProvider(Provider):
     def diff(self, _id: str, olds: Properties, news: Properties) -> DiffResult:
         keys = {each.input: each.key for each in CrusoeCloud.replaces_cluster}
         replaces = [name for name in keys if name in news and olds[name] != news[name]]
+        _refuse_to_leave_adopted(olds, news, [keys[name] for name in replaces])
         if replaces:
             _refuse_to_lose_claims(olds, keys[replaces[0]])
             return DiffResult(True, replaces, delete_before_replace=True)  # or the GPUs would need their quota twice
@@ -124,8 +143,57 @@ def _refuse_mismatch(cluster: models.KubernetesCluster, props: Properties, keys:
         raise CrusoeError(str(problem))
 
 
+def asks_to_delete(cluster: Any) -> bool:
+    """Whether this value of the stack file's `cluster` key says `keep: false` of an adopted cluster."""
+    try:
+        own = CrusoeSpec.model_validate(cluster["crusoe"])
+    except (TypeError, LookupError, ValueError):
+        return False
+    return own.adopt is not None and own.keep is False
+
+
+def _stays(props: Properties) -> bool:
+    """An adopted cluster goes only if the last `up` was told so, and the file still says it.
+
+    Releases up to 0.2.0 stored an unset `keep` as false, so that input cannot show what was asked.
+    """
+    if not props["claim"]["adopt"]:
+        return False
+    if not props.get("delete_adopted"):
+        return True
+    stack = props["asking_stack"]  # empty where the program asked, and not the file
+    return bool(stack) and not asks_to_delete(present_config(stack, "cluster"))
+
+
+def _leave(project: Project, cluster_id: str, props: Properties) -> None:
+    pulumi.log.warn(
+        f"the cluster {props['claim']['name']} stays, and goes on billing (cluster.crusoe.keep)\n"
+        f"  to delete it, after its pools: {project.command('kubernetes clusters delete', cluster_id)}"
+    )
+    if not props.get("delete_adopted", True):
+        return
+    # This state has all that is in the cluster go with it, so the engine has uninstalled nothing.
+    pulumi.log.warn(
+        "the stack's charts, namespaces and accounts stay in the cluster, since its last `pulumi up` did not prepare "
+        "to uninstall them. Remove them by hand before you adopt the cluster again."
+    )
+    try:
+        with credentials.connect(project, cluster_id) as kube:
+            lift_gpu_limits(kube)
+    except (CrusoeError, KubeError) as error:
+        pulumi.log.warn(f"the stack's admission policy, quotas, queues and meter may still limit GPU work: {error}")
+
+
 class ClusterProvider(Provider):
     """Creates or adopts the cluster, updates its control plane's flags, and deletes it with what it leaves behind."""
+
+    def check(self, olds: Properties, news: Properties) -> CheckResult:
+        """The engine gives no `olds` for a replacement, whose delete would reach the very cluster that it adopts."""
+        stored = news.get("stored")
+        if not olds and stored and Project.of(stored["account"]).active_cluster(stored["id"]):
+            failure = CheckFailure("", "an adopted cluster cannot be replaced\n  fix: leave it out of `--replace`")
+            return CheckResult(news, [failure])
+        return CheckResult(without(news, "stored"), [])
 
     def create(self, props: Properties) -> CreateResult:
         project, claim = Project.of(props["account"]), _claim(props)
@@ -141,9 +209,8 @@ class ClusterProvider(Provider):
     def diff(self, cluster_id: str, olds: Properties, news: Properties) -> DiffResult:
         edits = set(changed(dict.fromkeys(_ON_DELETE, False) | olds, news))
         if news.get("keep") and not olds["claim"]["adopt"] and "claim" not in edits:
-            raise CrusoeError(
-                "cluster.crusoe.keep: this stack made the cluster", fix="use `cluster.protect` to keep it"
-            )
+            fix = "leave `adopt` and `keep` out, and use `cluster.protect` to keep it"
+            raise CrusoeError("cluster.crusoe.adopt: this stack made the cluster", fix=fix)
         if edits & {"claim_id", "location", "subnet_id"}:
             return DiffResult(True, ["claim_id"], delete_before_replace=True)
         if edits & {"claim", "version", "add_ons"}:
@@ -152,7 +219,7 @@ class ClusterProvider(Provider):
                 _refuse_mismatch(cluster, news, edits)
             elif "claim" in edits:
                 return DiffResult(True, ["claim"], delete_before_replace=True)
-        return DiffResult(bool(edits & {*_FLAGS, *_ON_DELETE}))
+        return DiffResult(bool(edits & {*_FLAGS, *_ON_DELETE, *_ON_DELETE_ADOPTED}))
 
     def update(self, cluster_id: str, olds: Properties, news: Properties) -> UpdateResult:
         if any(olds[key] != news[key] for key in _FLAGS):
@@ -169,11 +236,9 @@ class ClusterProvider(Provider):
 
     def delete(self, cluster_id: str, props: Properties) -> None:
         project, name = Project.of(props["account"]), props["claim"]["name"]
-        if props.get("keep"):
-            pulumi.log.warn(
-                f"the cluster {name} stays with all that is in it, and goes on billing (cluster.crusoe.keep)\n"
-                f"  to delete it, after its pools: {project.command('kubernetes clusters delete', cluster_id)}"
-            )
+        if _stays(props):
+            if project.active_cluster(cluster_id):
+                _leave(project, cluster_id, props)
             return
         pools.remove(project, cluster_id)
         for cluster in project.clusters_ever_named(name):  # one that was deleted by hand has left them too
@@ -193,7 +258,8 @@ class CredentialsProvider(Provider):
     """Waits for the cluster, and holds its kubeconfig: fetched once, since Crusoe may mint another on each call."""
 
     def create(self, props: Properties) -> CreateResult:
-        clusters.await_running(Project.of(props["account"]), props["cluster_id"])
+        if not props.get("adopted"):  # this wait deletes a cluster whose only operation has failed
+            clusters.await_running(Project.of(props["account"]), props["cluster_id"])
         return CreateResult(props["cluster_id"], self._fetch(props))
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> DiffResult:

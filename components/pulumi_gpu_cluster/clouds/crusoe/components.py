@@ -14,12 +14,14 @@ from ...catalog.storage import CRUSOE_SHARED_DISKS
 from ...component import Component, check, stop
 from ...spec.base import Model
 from ...spec.pools import SYSTEM_POOL, GpuPool
+from ...state.stored import stack_name, stored_resources
 from ..handle import Cluster, ClusterArgs, ClusterRequest, StorageClass
 from ..rules import cluster_problems, node_pool_problems
 from . import autoscaler, cluster_providers, pool_providers, rules
 from .checks import NETWORK_ADD_ON
 from .definition import CrusoeCloud
 from .fleet import CrusoeFleet
+from .keys import CrusoeSpec
 from .layout import PoolLayout
 
 
@@ -77,7 +79,6 @@ class CrusoeCluster(Cluster):
         super().__init__("gpu-cluster:crusoe:CrusoeCluster", name, None, opts)
         self.args = args
         own = args.crusoe
-        self.outlives_stack = bool(own.keep)
         self._pool_creates: list[asyncio.Future[Any]] = []
         size = args.system_pool.nodes
         system = PoolLayout.system(args)
@@ -109,7 +110,7 @@ class CrusoeCluster(Cluster):
             },
             self.child(protect=args.protect or None),
         )
-        self.owner = cluster = _Cluster(
+        cluster = _Cluster(
             cluster_providers.ClusterProvider(),
             f"{name}-cluster",
             {
@@ -122,16 +123,24 @@ class CrusoeCluster(Cluster):
                 **add_ons,
                 "roce_type": self._roce_type,
                 "delete_disks": own.delete_disks,
-                "keep": bool(own.keep),
+                "keep": own.keeps_cluster,
+                **(_adoption(name, own) if own.adopt else {}),
                 **{f"{part}_extra_args": flags for part, flags in own.extra_args},
             },
             self.child(protect=args.protect or None),
         )
+        self.owner = None if own.keeps_cluster else cluster
         self.cluster_id = cluster.id
         self._credentials = _Credentials(
             cluster_providers.CredentialsProvider(),
             f"{name}-credentials",
-            {"account": claim.account, "cluster_id": cluster.id, "renewal": own.renew_credentials, "kubeconfig": None},
+            {
+                "account": claim.account,
+                "cluster_id": cluster.id,
+                "renewal": own.renew_credentials,
+                **({"adopted": True} if own.adopt else {}),
+                "kubeconfig": None,
+            },
             self.child(additional_secret_outputs=["kubeconfig"], protect=False),
         )
         kubeconfig = self._credentials.kubeconfig
@@ -207,6 +216,20 @@ class CrusoeCluster(Cluster):
     async def _after_pool_creates(self, operation: str) -> str:
         await asyncio.wait(self._pool_creates, timeout=60)
         return operation
+
+
+def _adoption(name: str, own: CrusoeSpec) -> dict[str, Any]:
+    """The inputs by which an adopted cluster's provider knows whether it may delete the cluster."""
+    asked_in_file = cluster_providers.asks_to_delete(pulumi.Config("gpu-cluster").get_object("cluster"))
+    identity = (CrusoeCloud.cluster_type, f"{name}-cluster")
+    stored = next((each.outputs for each in stored_resources() if (each.type, each.name) == identity), None)
+    inputs: dict[str, Any] = {
+        "delete_adopted": not own.keeps_cluster,
+        "asking_stack": stack_name() if asked_in_file else "",
+    }
+    if stored and stored["claim"]["adopt"]:
+        inputs["stored"] = {"account": stored["account"], "id": stored["claim"]["adopt"]}
+    return inputs
 
 
 def _add_ons(args: CrusoeClusterArgs, *, roce: bool) -> dict[str, list[str]]:

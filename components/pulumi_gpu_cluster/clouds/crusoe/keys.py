@@ -54,10 +54,15 @@ class CrusoeSpec(Model):
     extra_args: ControlPlaneArgs = Field(default_factory=ControlPlaneArgs)
     """Flags for the control plane."""
     adopt: OrOutput[_Id] | None = None
-    """The id of the cluster called `cluster.name`, to take it over. `pulumi destroy` then deletes it, unless `keep`."""
+    """The id of the cluster called `cluster.name`, to take it over. It is kept unless `keep` is false."""
     adopt_pools: dict[Name, Text] = {}
     """Pools of the adopted cluster to take over: a key of `pools`, or `system`, with the pool's name at Crusoe."""
     keep: bool | None = None
-    """Make `pulumi destroy` leave the adopted cluster, all that runs in it, and the pools that it came with."""
+    """`false` makes `pulumi destroy` delete the adopted cluster and all its pools. Default: it only uninstalls."""
     renew_credentials: Text = ""
     """Change this to any other text to fetch a new kubeconfig."""
+
+    @property
+    def keeps_cluster(self) -> bool:
+        """Whether `pulumi destroy` leaves the cluster."""
+        return self.adopt is not None and self.keep is not False

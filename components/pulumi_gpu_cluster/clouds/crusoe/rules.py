@@ -63,16 +63,12 @@ def _adoption_problems(cluster: ClusterSpec, pools: Sequence[GpuPool]) -> Iterat
         return
     if not cluster.name:
         yield Problem("cluster.crusoe.adopt", "adopting needs the cluster's name too", "add cluster.name")
-    if own.keep is None:
+    if own.keeps_cluster and own.delete_disks:
         yield Problem(
-            "cluster.crusoe.keep",
-            "`pulumi destroy` would delete the adopted cluster, with every pool in it",
-            "add `keep: true` to be able to back out, or `keep: false` to say that it may",
-            warning=not own.adopt_pools,
-        )
-    if own.keep and own.delete_disks:
-        yield Problem(
-            "cluster.crusoe.deleteDisks", "a cluster that is kept keeps its disks", "drop one of the two keys"
+            "cluster.crusoe.deleteDisks",
+            "an adopted cluster is kept, and keeps its disks",
+            "drop this key, or say `keep: false`",
+            warning=own.keep is None,
         )
     declared = [pool.name for pool in pools]
     if cluster.system_pool.nodes:

@@ -1,14 +1,20 @@
-"""An existing cluster's nodes: checked before AMD's operator manages their driver, and restored after it."""
+"""Nodes that outlive the stack: checked before AMD's operator manages their driver, and restored after it."""
 
 from contextlib import suppress
 
 from pulumi import contains_unknowns, dynamic
 
+from ...addons.namespace import forget_if_unreachable
+from ...addons.uninstall import STACK_ANNOTATION, chart_contents, refuse_to_delete_others
+from ...catalog.charts import AMD_OPERATOR
 from ...component import KubeResource
-from ...kube import NODES, Kube, KubeError
+from ...kube import NODES, Kube, KubeError, Object, annotations_of, name_of
 from ...providers.base import Properties, Provider, failures
+from ...spec.pools import POOL_LABEL
 from .node_cleanup import restore_nodes
 from .node_systems import system_problems
+
+DEVICE_CONFIGS = "deviceconfigs.amd.com"
 
 
 class BorrowedNodes(KubeResource, module="gpu-cluster", name="AmdBorrowedNodes"):
@@ -32,6 +38,20 @@ class BorrowedNodesProvider(Provider):
         used_by_delete = ("kubeconfig", "namespace", "pool", "image", "pullSecrets")
         return dynamic.DiffResult(changes=any(olds.get(key) != news[key] for key in used_by_delete))
 
+    read = staticmethod(forget_if_unreachable)
+
     def delete(self, _id: str, props: Properties) -> None:
         with Kube(props["kubeconfig"]) as kube:
+            _guard_older_state(kube, props["namespace"])
             restore_nodes(kube, props["namespace"], props["pool"], props["image"], props["pullSecrets"])
+
+
+def _guard_older_state(kube: Kube, namespace: str) -> None:
+    """A state from 0.2.0 has no UninstallGuard. Any `up` that keeps the operator adds one, and marks a DeviceConfig."""
+    configs = kube.list(f"/apis/amd.com/v1alpha1/namespaces/{namespace}/deviceconfigs")
+    if not any(STACK_ANNOTATION in annotations_of(config) for config in configs):
+        refuse_to_delete_others(kube, chart_contents(AMD_OPERATOR, DEVICE_CONFIGS), _is_for_a_pool)
+
+
+def _is_for_a_pool(config: Object) -> bool:
+    return (config.get("spec", {}).get("selector") or {}).get(POOL_LABEL) == name_of(config)

@@ -39,7 +39,14 @@ def install(context: Context) -> Installed:
             "registry_username": login.username,
             "registry_password": login.password,
         }
-    args = AmdGpusArgs(amd=amd, secrets=stack.secrets, kubeconfig=context.cluster.kubeconfig, **registry, **chart_args)
+    args = AmdGpusArgs(
+        amd=amd,
+        secrets=stack.secrets,
+        kubeconfig=context.cluster.kubeconfig,
+        adopted_pools=stack.cluster.adopted_pools,
+        **registry,
+        **chart_args,
+    )
     gpus = AmdGpus(name, args, context.options(depends_on=depends_on))
     return {"amd": gpus.operator, **{f"pools.{pool}": config for pool, config in gpus.device_configs.items()}}
 

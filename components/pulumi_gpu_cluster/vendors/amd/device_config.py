@@ -8,6 +8,7 @@ import pulumi_kubernetes as k8s
 from ...addons.images import mirror_problems
 from ...addons.pool_rules import any_pool_problems
 from ...addons.prerequisite import NEEDS_PROMETHEUS, Need, require
+from ...addons.uninstall import stack_annotation
 from ...catalog.charts import AMD_OPERATOR, AMD_PLUGIN_TAG, BUSYBOX
 from ...component import Component, TextInput, check, stop
 from ...spec.addons import Mirror
@@ -42,6 +43,8 @@ class AmdDeviceConfigArgs(Model):
     """A registry to pull images from instead of the public ones."""
     kubeconfig: TextInput | None = None
     """If set, the component waits for the operator's acceptance and checks and restores an existing cluster's nodes."""
+    adopted: bool = False
+    """Whether the pool's nodes outlive the stack although a cloud makes them. They are then restored too."""
 
     @property
     def image(self) -> TextInput | None:
@@ -85,7 +88,7 @@ class AmdDeviceConfig(Component):
             f"{name}-config",
             api_version="amd.com/v1alpha1",
             kind="DeviceConfig",
-            metadata={"name": args.pool.name, "namespace": args.namespace},
+            metadata={"name": args.pool.name, "namespace": args.namespace, "annotations": stack_annotation()},
             spec=spec,
             # The operator cannot move a live driver to another repository.
             opts=self.child(
@@ -103,12 +106,13 @@ class AmdDeviceConfig(Component):
         shared = {"namespace": args.namespace, "pool": pool.name, "minNodes": pool.nodes.min}
         options = self.child(depends_on=[config], protect=False)
         DeviceConfigVerdict(VerdictProvider(), f"{name}-verdict", kubeconfig, shared, options)
-        if not pool.traits.creates_nodes:
+        if args.adopted or not pool.traits.creates_nodes:
             pull_secrets = list(common.get("imageRegistrySecrets", ()))
             if spec["devicePlugin"].get("imageRegistrySecret"):
                 pull_secrets.append(spec["devicePlugin"]["imageRegistrySecret"])
             nodes = {
-                "buildsDriver": bool(spec.get("driver", {}).get("enable")),
+                # Only the check reads this, and it cannot tell an adopted pool's nodes before they are labelled.
+                "buildsDriver": bool(spec.get("driver", {}).get("enable")) and not args.adopted,
                 "operatorVersion": args.amd.operator_version,
                 "selector": pool.selector,
                 "pciIds": list(pool.pci_ids),

@@ -30,6 +30,8 @@ class AmdGpusArgs(AmdGpuOperatorArgs):
     """The values that `amd.secrets` names."""
     kubeconfig: TextInput | None = None
     """If set, each DeviceConfig waits until the operator has accepted it."""
+    adopted_pools: tuple[str, ...] = ()
+    """The names of a cloud's pools that outlive the stack. With `kubeconfig`, their nodes get their own driver back."""
 
 
 class AmdGpus(Component):
@@ -89,6 +91,7 @@ class AmdGpus(Component):
                     pull_secret=pull_secret,
                     mirror=args.mirror,
                     kubeconfig=args.kubeconfig,
+                    adopted=pool.name in args.adopted_pools,
                 ),
                 self.child(depends_on=after),
             )

@@ -17,6 +17,7 @@ from ...spec.secrets import PULL_SECRET
 from ...spec.values import merged, nested, value_at
 from ...spec.vendors import AmdSpec
 from . import rules
+from .borrowed_nodes import DEVICE_CONFIGS
 
 _KMM = "docker.io/rocm/kernel-module-management"
 _CONTROLLER = "controllerManager.manager"
@@ -55,6 +56,7 @@ class AmdGpuOperator(ChartComponent):
             args.amd.helm_values,
             logins=logins,
             checks=require(self, name, opts, args.shared_kubeconfig, *operator_needs(args.amd)),
+            hooks_delete=[DEVICE_CONFIGS, "modules.kmm.sigs.x-k8s.io"] if args.amd.runs_kmm else [DEVICE_CONFIGS],
         )
 
 

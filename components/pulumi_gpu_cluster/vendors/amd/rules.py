@@ -50,7 +50,7 @@ def cluster_problems(
             "add `registry: {image: docker.io/<you>/amdgpu-driver, username: <you>}` under amd.driver, "
             "or `source: host` if the nodes have their driver",
         )
-    if amd.install == "managed" and not cluster.borrowed:
+    if amd.install == "managed" and not cluster.predates_stack:
         if "amd" not in cloud.managed_add_ons:
             yield Problem("amd.install", f"{cloud.title} manages no AMD driver or plugin", "use `install: operator`")
         elif any(pool.model.name != cloud.managed_gpu or pool.taints for pool in pools):
@@ -63,10 +63,10 @@ def cluster_problems(
         key = "amd.driver.source" if amd.install == "operator" else "amd.install"
         message = "nothing here installs a driver, and this cloud's node images are not known to have one"
         yield warn(key, message, "let the operator build it, unless you install it another way")
-    if amd.service_monitor and not cluster.borrowed and not monitored:
+    if amd.service_monitor and not cluster.predates_stack and not monitored:
         message = "a new cluster lacks the ServiceMonitor CRD, and `up` stops before the GPU pools until it has it"
         yield warn("amd.metrics.serviceMonitor", message, "install the Prometheus Operator first")
-    if cluster.gpu_nodes_only and any(pool.partition for pool in pools):
+    if cluster.lacks_cpu_pool and any(pool.partition for pool in pools):
         message = (
             "partitioning evicts every pod of a node, and there is no CPU pool for the operator and DNS to move to"
         )
