@@ -2,6 +2,7 @@
 
 import copy
 from datetime import UTC, datetime
+from uuid import uuid4
 
 from pulumi_gpu_cluster import GpuPool, MeteringArgs
 from pulumi_gpu_cluster.addons.metering.components import meter_settings
@@ -58,6 +59,7 @@ class ConfigMaps:
     def __init__(self, settings):
         self.items = {SETTINGS: {"metadata": {"name": SETTINGS}, "data": encode(settings)}}
         self.hook = lambda: None
+        self._cluster = uuid4()
 
     def get(self, path):
         return copy.deepcopy(self.items.get(path.rpartition("/")[2]))
@@ -70,9 +72,13 @@ class ConfigMaps:
         name, version = item["metadata"]["name"], item["metadata"].get("resourceVersion", "")
         if version != self.items.get(name, {"metadata": {"resourceVersion": ""}})["metadata"]["resourceVersion"]:
             return False
-        self.items[name] = item | {"metadata": item["metadata"] | {"resourceVersion": str(int(version or 0) + 1)}}
+        stamps = {"resourceVersion": str(int(version or 0) + 1), "uid": f"{name} in {self._cluster}"}
+        self.items[name] = item | {"metadata": item["metadata"] | stamps}
         self.hook()
         return True
+
+    def post(self, path, item):
+        assert self.save(path, item)
 
     def delete(self, path):
         self.items.pop(path.rpartition("/")[2], None)

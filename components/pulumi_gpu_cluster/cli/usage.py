@@ -4,10 +4,13 @@ import argparse
 import sys
 import time
 from datetime import date
+from pathlib import Path
 
+from ..addons.metering.books import Books, load_books, read_books, save_books
 from ..diagnosis.snapshot import parsing
+from ..errors import KubeError, Problem, Refusal
+from ..meter.names import CONFIG_MAPS, SETTINGS
 from ..usage.formats import FORMATS, remarks
-from ..usage.reading import read_books
 from ..usage.report import build_report
 from .live import add_cluster_arguments, connected
 
@@ -25,13 +28,30 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--from", dest="first", type=_day, metavar="DATE", help=first)
     parser.add_argument("--to", dest="last", type=_day, metavar="DATE", help="the last day; default: today")
     parser.add_argument("--format", choices=FORMATS, default="text")
+    files = parser.add_mutually_exclusive_group()
+    files.add_argument("--ledger", type=Path, metavar="FILE", help="read a saved ledger, and no cluster")
+    files.add_argument("--save", type=Path, metavar="FILE", help="also save the whole ledger to this new file")
+
+
+def _from_cluster(args: argparse.Namespace) -> Books:
+    with connected(args) as kube:
+        if books := read_books(kube):
+            return books
+        has_meter = kube.get(f"{CONFIG_MAPS}/{SETTINGS}")
+    fix = "run `gpu-cluster doctor`" if has_meter else "set `metering: true` in its stack, and run `pulumi up`"
+    raise Refusal(Problem("", "this cluster has no ledger", fix))
 
 
 def run(args: argparse.Namespace) -> int:
-    with connected(args) as kube:
-        books = read_books(kube)
+    books = load_books(args.ledger, "--ledger") if args.ledger else _from_cluster(args)
+    if args.save:
+        save_books(books, args.save)
+    try:
         with parsing():
-            report = build_report(books, time.time(), args.first, args.last)
+            now = books.ledger["countedUntil"] if args.ledger else time.time()
+            report = build_report(books, now, args.first, args.last)
+    except KubeError:
+        raise Refusal(Problem("", "the ledger is damaged", "read an earlier saved copy with --ledger")) from None
     sys.stdout.write(FORMATS[args.format](report))
     if args.format == "csv":  # which has no place for them
         for remark in remarks(report):

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from .api import Api, RequestFailed
+from .ledger import UnknownFormat
 from .objects import POOL_LABEL, read_node, read_pod
 from .rounds import LAG_SECONDS, ROUND_SECONDS, Meter
 from .watch import Lifetimes, follow
@@ -36,7 +37,7 @@ def _serve_metrics(meter: Meter) -> None:
 def _try_round(meter: Meter) -> None:
     try:
         meter.run_round(time.time())
-    except RequestFailed as error:
+    except (RequestFailed, UnknownFormat) as error:
         logging.warning("%s", error)
 
 

@@ -1,10 +1,11 @@
 """The ledger: one ConfigMap with the last days and the time up to which they are counted, and one for each past day.
 
 Totals and that time change in one conditional update. So a meter may die, or run twice, and no second counts twice.
+A day that was imported from another cluster's ledger has a ConfigMap of its own, which the meter only reads.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from typing import Any, TypedDict
 
@@ -12,6 +13,8 @@ from .api import Api, Object
 from .names import CONFIG_MAPS, DAY_LABEL, LEDGER
 from .periods import DAY, first_of_month
 
+FORMAT = 2
+"""Raise it with any change to what is stored, and have `upgraded` migrate. Format 1 had no number, and no imports."""
 KEPT_MONTHS = 13
 """Whole months, before the current one."""
 MAX_ROWS = 1000
@@ -48,6 +51,8 @@ class Hold(TypedDict):
 class Ledger(TypedDict):
     """The part that still changes."""
 
+    format: int
+    """The version of the format of this ConfigMap, and of all the days."""
     timeZone: str
     countedUntil: int
     days: dict[str, Day]
@@ -57,12 +62,45 @@ class Ledger(TypedDict):
     """For some namespaces in which a hold could not be set or lifted, why not."""
 
 
+class UnknownFormat(Exception):
+    """A later release wrote the ledger. Reading or writing it could lose what that release added."""
+
+
 def new_ledger(time_zone: str, now: int) -> Ledger:
-    return {"timeZone": time_zone, "countedUntil": now, "days": {}, "holds": {}, "failures": {}}
+    return {"format": FORMAT, "timeZone": time_zone, "countedUntil": now, "days": {}, "holds": {}, "failures": {}}
+
+
+def upgraded(stored: Ledger) -> Ledger:
+    """The ledger in today's format. Raises UnknownFormat."""
+    if stored.get("format", 1) > FORMAT:
+        raise UnknownFormat(f"the ledger has format {stored['format']}, and this release reads up to {FORMAT}")
+    return {**stored, "format": FORMAT}
+
+
+def imported_name(day: date | str) -> str:
+    return f"{LEDGER}-{day}-imported"
 
 
 def total(amounts: Iterable[Amounts]) -> Amounts:
     return [round(sum(column), 9) for column in zip([0.0, 0.0, 0.0], *amounts, strict=True)]
+
+
+def merged(own: Mapping[str, Day], imported: Mapping[str, Day]) -> dict[str, Day]:
+    """The days of two ledgers, in the order of their dates. A day that both have is their sum."""
+    days = {**imported, **own}
+    for name in own.keys() & imported.keys():
+        one, other = own[name], imported[name]
+        pools = one["held"].keys() | other["held"].keys()
+        days[name] = {
+            "nodes": _sum(one["nodes"], other["nodes"]),
+            "held": {pool: _sum(one["held"].get(pool, {}), other["held"].get(pool, {})) for pool in pools},
+            "gaps": sorted(one["gaps"] + other["gaps"]),
+        }
+    return dict(sorted(days.items()))
+
+
+def _sum(one: dict[str, Amounts], other: dict[str, Amounts]) -> dict[str, Amounts]:
+    return {key: total(rows[key] for rows in (one, other) if key in rows) for key in one | other}
 
 
 def encode(value: object) -> dict[str, str]:
@@ -80,12 +118,12 @@ class Store:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._version = ""
-        self._past: dict[date, Day | None] = {}
+        self._final: dict[str, Day | None] = {}
 
     def load(self) -> Ledger | None:
         found = self._api.get(f"{CONFIG_MAPS}/{LEDGER}")
         self._version = found["metadata"]["resourceVersion"] if found else ""
-        return decode(found) if found else None
+        return upgraded(decode(found)) if found else None
 
     def save(self, ledger: Ledger) -> bool:
         """False if another meter has written since `load`."""
@@ -106,14 +144,19 @@ class Store:
                 if metadata["labels"][DAY_LABEL] < oldest:
                     self._api.delete(f"{CONFIG_MAPS}/{metadata['name']}")
 
-    def days(self, ledger: Ledger, wanted: Iterable[date]) -> dict[str, Day]:
-        """The ledger's days, and these past ones. A past day never changes, so it is fetched once."""
+    def days(self, ledger: Ledger, wanted: Sequence[date]) -> dict[str, Day]:
+        """The ledger's days and the wanted ones. A past or imported day never changes, so it is fetched once."""
         past = [day for day in wanted if day < _first_open_day(ledger) and day.isoformat() not in ledger["days"]]
-        self._past = {day: self._past[day] if day in self._past else self._fetch(day) for day in past}
-        return {day.isoformat(): found for day, found in self._past.items() if found} | ledger["days"]
+        own, imported = {day: f"{LEDGER}-{day}" for day in past}, {day: imported_name(day) for day in wanted}
+        names = [*own.values(), *imported.values()]
+        self._final = {name: self._final[name] if name in self._final else self._fetch(name) for name in names}
+        return merged(self._found(own) | ledger["days"], self._found(imported))
 
-    def _fetch(self, day: date) -> Day | None:
-        found = self._api.get(f"{CONFIG_MAPS}/{LEDGER}-{day}")
+    def _found(self, names: Mapping[date, str]) -> dict[str, Day]:
+        return {day.isoformat(): found for day, name in names.items() if (found := self._final[name])}
+
+    def _fetch(self, name: str) -> Day | None:
+        found = self._api.get(f"{CONFIG_MAPS}/{name}")
         return decode(found) if found else None
 
 

@@ -6,6 +6,8 @@ NAME = "gpu-cluster-meter"
 LABELS = {"app.kubernetes.io/name": NAME}
 CONFIG_MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
 SETTINGS, LEDGER = "settings", "ledger"
+IMPORTED = "imported"
+"""The ConfigMap that records which file's days were imported."""
 DAY_LABEL = "pulumi-gpu-cluster/ledger-day"
 """On each ConfigMap that holds a past day, with its date."""
 

@@ -38,7 +38,7 @@ class Meter:
         """Empty until a round has succeeded."""
 
     def run_round(self, now: float) -> None:
-        """Does nothing while a watch is broken. Raises RequestFailed."""
+        """Does nothing while a watch is broken. Raises RequestFailed or UnknownFormat."""
         complete_since = max(self._pods.complete_since, self._nodes.complete_since)
         found = self._api.get(f"{CONFIG_MAPS}/{SETTINGS}")
         if complete_since == inf or not found:

@@ -19,7 +19,7 @@ from ..errors import Problem, Refusal
 from ..spec.secrets import DOCKER_CONFIG, is_path, is_secret, with_dummies
 from ..spec.stack import PROJECT, SECRET_KEYS, StackSpec
 from ..stackfile.addons import CHARTS
-from ..stackfile.project import project_name
+from ..stackfile.project import project_file, project_name
 from ..stackfile.reading import StackFile, check_content, check_file
 from ..stackfile.validation import Verdict, validate
 from .charts import ChartRepository, releases_for
@@ -84,6 +84,7 @@ class Rehearsal:
         self.config = self._file.config
         self._name = project_name(program / "__main__.py") if program else self._file.project
         self._project_config = project_config(program, self._name) if program else {}
+        self._folder = (program or (project_file(stack_file) or stack_file).parent).resolve()
         self._carried: dict[str, Any] = {}
         match = re.fullmatch(r"Pulumi\.([\w.-]{1,100})\.ya?ml", stack_file.name, re.ASCII)
         self.stack = match[1] if match else "rehearsal"
@@ -172,6 +173,8 @@ class Rehearsal:
             "gate": {**config.get("gate", {}), "timeoutSeconds": min(self.spec.gate.timeout_seconds, GATE_SECONDS)},
             "mirror": {**(config.get("mirror") or {}), "charts": self.charts.url},
         }
+        if isinstance(config.get("ledgerFile"), str):
+            rehearsed["ledgerFile"] = str(self._folder / Path(config["ledgerFile"]).expanduser())
         if self.spec.cluster.traits.needs_kubeconfig:
             cluster = config["cluster"]
             rehearsed["cluster"] = {key: cluster[key] for key in cluster if key not in ("kubeconfigFile", "context")}

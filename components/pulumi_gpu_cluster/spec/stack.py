@@ -16,7 +16,7 @@ from ..addons.teams.keys import TeamSpec
 from ..addons.volumes.keys import VolumeSpec
 from ..addons.worker_sizes.keys import WorkerSizeSpec
 from .addons import AddOnSpec, GateSpec, Mirror
-from .base import Amount, Model, Name, default, shorthand
+from .base import Amount, Model, Name, Text, default, shorthand
 from .cluster import ClusterSpec
 from .explanations import InvalidArguments
 from .pool_index import PoolIndex
@@ -73,6 +73,8 @@ class StackSpec(Model):
     """Model servers and other servers, each with an address inside the cluster."""
     metering: bool = False
     """Keep a ledger of who holds the GPUs. A team's `budget`, `workingHours` and `monitoring` each imply it."""
+    ledger_file: Text | None = None
+    """A ledger that an earlier cluster saved, from the project's folder. The meter imports it, and budgets go on."""
     working_hours: WorkingHours | None = None
     """When GPU work may run. At other times it is drained, so that an autoscaled pool can shrink."""
     time_zone: TimeZone = "UTC"
@@ -144,7 +146,12 @@ class StackSpec(Model):
     @property
     def needs_meter(self) -> str | None:
         """The first key that asks for the meter."""
-        keys = {"metering": self.metering, "workingHours": self.working_hours, "monitoring": self.monitoring}
+        keys = {
+            "metering": self.metering,
+            "workingHours": self.working_hours,
+            "monitoring": self.monitoring,
+            "ledgerFile": self.ledger_file,
+        }
         budgets = (f"teams.{name}.budget" for name, team in self.teams.items() if team.budget)
         return next((key for key, value in keys.items() if value), None) or next(budgets, None)
 

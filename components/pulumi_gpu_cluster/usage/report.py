@@ -6,12 +6,12 @@ from datetime import date
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from ..addons.metering.books import Books
 from ..diagnosis.snapshot import group_by
 from ..errors import Problem, Refusal
 from ..meter.budgets import Standing, standings
 from ..meter.ledger import STALLED_SECONDS, Amounts, Day, total
 from ..meter.periods import date_at, first_of_month
-from .reading import Books
 
 IDLE = "(idle)"
 """In place of a team, for the GPUs that nobody held."""

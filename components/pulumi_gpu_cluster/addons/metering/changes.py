@@ -17,7 +17,10 @@ def switch_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
     elif before.needs_meter and not after.needs_meter:
         message = f"The meter stops, and its holds are lifted. The ledger stays in the namespace `{NAMESPACE}`."
         yield Change("note", "metering-ended", "metering", message)
-    yield Harmless("metering")
+    if after.ledger_file and after.ledger_file != before.ledger_file:
+        message = "The file's days count against the teams' budgets, in place of any that were imported before."
+        yield Change("note", "ledger-imported", "ledgerFile", message)
+    yield Harmless("metering", "ledgerFile")
 
 
 def budget_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:

@@ -10,7 +10,7 @@ from ...component import Component, KubeResource, TextInput, check
 from ...meter.ledger import encode
 from ...meter.names import NAMESPACE, SETTINGS
 from ...meter.settings import Governed, PoolRates, Settings
-from ...spec.base import Name
+from ...spec.base import Name, Text
 from ...spec.pools import GpuPool, tolerations_for
 from ...spec.times import TimeZone, WorkingHours
 from ..context import Context, Installed
@@ -19,7 +19,7 @@ from ..registry_secret import ImagePullArgs
 from ..teams.keys import TeamSpec
 from . import rights, rules
 from .deployment import create_deployment
-from .providers import HoldReleaseProvider
+from .providers import HoldReleaseProvider, LedgerImportProvider
 
 
 class MeteringArgs(ImagePullArgs):
@@ -41,6 +41,8 @@ class MeteringArgs(ImagePullArgs):
     """The namespaces of no team in which working hours apply too."""
     controller_pools: tuple[GpuPool, ...] = ()
     """Pools that the meter may have to run on, where the cluster has no untainted node."""
+    ledger_file: Text | None = None
+    """A saved ledger to import, so that usage and budgets go on from an earlier cluster's."""
 
 
 class MeteringSummary(TypedDict):
@@ -53,6 +55,10 @@ class MeteringSummary(TypedDict):
 
 
 class _HoldRelease(KubeResource, module="gpu-cluster", name="HoldRelease"):
+    pass
+
+
+class _LedgerImport(KubeResource, module="gpu-cluster", name="LedgerImport"):
     pass
 
 
@@ -80,13 +86,17 @@ class Metering(Component):
             options = self.child(depends_on=[release])
             granted += rights.allow_holds(f"{name}-in-{governed}", governed, rule["queued"], drains, options)
         rights.let_members_read(f"{name}-members", args.teams, args.sharing, self.child(depends_on=[namespace]))
+        if args.ledger_file:
+            file, options = {"file": args.ledger_file}, self.child(depends_on=[namespace])
+            granted.append(_LedgerImport(LedgerImportProvider(), f"{name}-import", args.kubeconfig, file, options))
         config_map = k8s.core.v1.ConfigMap(
             f"{name}-settings",
             metadata={"name": SETTINGS, "namespace": NAMESPACE},
             data=encode(settings),
             opts=self.child(depends_on=granted),
         )
-        create_deployment(name, args, tolerations_for(args.controller_pools), self.child(depends_on=[config_map]))
+        tolerations = tolerations_for(args.controller_pools)
+        create_deployment(name, args, tolerations, args.ledger_file, self.child(depends_on=[config_map]))
         self.summary = {"namespace": NAMESPACE, "timeZone": args.time_zone}
         self.register_outputs(dict(self.summary))
 
@@ -129,6 +139,7 @@ def install(context: Context) -> Installed:
         sharing=stack.sharing is not None,
         working_hours=stack.working_hours,
         time_zone=stack.time_zone,
+        ledger_file=stack.ledger_file,
         other_namespaces=("default", *skypilots),
         controller_pools=context.controller_pools,
         **context.image_args,

@@ -24,12 +24,15 @@ _ENV = {
 _NO_GPU_NODE = {"weight": 100, "preference": {"matchExpressions": [{"key": POOL_LABEL, "operator": "DoesNotExist"}]}}
 
 
-def create_deployment(name: str, images: ImagePullArgs, tolerations: list[Any], opts: pulumi.ResourceOptions) -> None:
+def create_deployment(
+    name: str, images: ImagePullArgs, tolerations: list[Any], ledger_file: str | None, opts: pulumi.ResourceOptions
+) -> None:
+    """Declares the meter's Deployment. A new program or a newly imported ledger restarts the pod."""
     sources = {file.name: file.read_text("utf-8") for file in files(meter).iterdir() if file.name.endswith(".py")}
     program = k8s.core.v1.ConfigMap(
         f"{name}-program", metadata={"name": "program", "namespace": NAMESPACE}, data=sources, opts=opts
     )
-    digest = hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()  # so that a new program restarts it
+    digest = hashlib.sha256(repr([sorted(sources.items()), ledger_file]).encode()).hexdigest()
     image = images.mirror.image(PYTHON_IMAGE)
     pod = {
         "serviceAccountName": NAME,

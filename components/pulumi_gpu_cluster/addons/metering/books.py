@@ -1,0 +1,109 @@
+"""The whole ledger of a cluster: read from the cluster, saved to a file, and imported into another cluster."""
+
+import json
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter
+
+from ...diagnosis.snapshot import parsing
+from ...errors import Problem, Refusal
+from ...kube import Kube, labels_of, name_of, uid_of
+from ...meter.ledger import Day, Ledger, UnknownFormat, decode, encode, imported_name, merged, upgraded
+from ...meter.names import CONFIG_MAPS, DAY_LABEL, IMPORTED, LEDGER, SETTINGS
+from ...meter.settings import Settings
+
+_Amounts = Annotated[list[FiniteFloat], Field(min_length=3, max_length=3)]
+
+
+class _SavedDay(BaseModel, strict=True):
+    """Checks a day of a file, since one malformed day would stop the meter."""
+
+    nodes: dict[str, _Amounts]
+    held: dict[str, dict[str, _Amounts]]
+    gaps: list[Annotated[list[int], Field(min_length=2, max_length=2)]]
+
+
+@dataclass(frozen=True)
+class Books:
+    """All that the meter has recorded."""
+
+    ledger: Ledger
+    days: dict[str, Day]
+    """Every day that is kept, by its date, with the imported ones added in."""
+    settings: Settings | None
+    """None once metering has been turned off."""
+    sources: list[str]
+    """The uid of each ledger whose days are included, so that no cluster imports its own days."""
+
+
+def read_books(kube: Kube) -> Books | None:
+    """Reads a cluster's ledger. None if the cluster has none."""
+    # The open days first: one that is closed meanwhile is then found twice, and not missed.
+    found, settings = kube.get(f"{CONFIG_MAPS}/{LEDGER}"), kube.get(f"{CONFIG_MAPS}/{SETTINGS}")
+    if not found:
+        return None
+    with parsing():
+        ledger = _upgraded(decode(found), "")
+        own, imported = dict[str, Day](), dict[str, Day]()
+        for each in kube.list(CONFIG_MAPS, labelSelector=DAY_LABEL, limit=50):
+            day = labels_of(each)[DAY_LABEL]
+            (imported if name_of(each) == imported_name(day) else own)[day] = decode(each)
+        days = merged(own | ledger["days"], imported)
+        sources = [found["metadata"].get("uid", ""), *last_import(kube)["sources"]]
+        return Books(ledger, days, decode(settings) if settings else None, sources)
+
+
+def last_import(kube: Kube) -> dict[str, Any]:
+    """The `file` that the cluster has imported, and that file's `sources`."""
+    found = kube.get(f"{CONFIG_MAPS}/{IMPORTED}")
+    return decode(found) if found else {"file": None, "sources": []}
+
+
+def save_books(books: Books, file: Path) -> None:
+    """Writes a new file. An earlier one is never overwritten, since its cluster may be gone."""
+    try:
+        with file.open("x", encoding="utf-8") as stream:
+            json.dump(vars(books), stream)
+    except OSError as error:
+        raise Refusal(Problem(str(file), f"cannot save the ledger: {error.strerror}", "use another path")) from None
+
+
+def load_books(file: Path, key: str) -> Books:
+    """Reads a file that `save_books` wrote. `key` is the option or key that names the file."""
+    fix = "name a file that `pulumi destroy` or `gpu-cluster usage --save` wrote"
+    try:
+        books = Books(**json.loads(file.expanduser().read_bytes()))
+        _upgraded(books.ledger, key)
+        ZoneInfo(books.ledger["timeZone"])
+        TypeAdapter(dict[date, _SavedDay]).validate_python(books.days)
+    except OSError as error:
+        raise Refusal(Problem(key, f"cannot read {file}: {error.strerror}", fix)) from None
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise Refusal(Problem(key, f"{file} is not a saved ledger, or is damaged", fix)) from None
+    return books
+
+
+def import_books(kube: Kube, books: Books, file: str) -> None:
+    """Stores the days of `books` beside the cluster's own, in place of any that were imported before."""
+    own, record = kube.get(f"{CONFIG_MAPS}/{LEDGER}"), last_import(kube) | {"file": file}
+    if not own or uid_of(own) not in books.sources:
+        record["sources"] = books.sources
+        for each in list(kube.list(CONFIG_MAPS, labelSelector=DAY_LABEL, limit=50)):
+            if name_of(each) == imported_name(labels_of(each)[DAY_LABEL]):
+                kube.delete(f"{CONFIG_MAPS}/{name_of(each)}")
+        for day, amounts in books.days.items():
+            metadata = {"name": imported_name(day), "labels": {DAY_LABEL: day}}
+            kube.post(CONFIG_MAPS, {"metadata": metadata, "data": encode(amounts)})
+    kube.delete(f"{CONFIG_MAPS}/{IMPORTED}")
+    kube.post(CONFIG_MAPS, {"metadata": {"name": IMPORTED}, "data": encode(record)})  # last, as it marks the end
+
+
+def _upgraded(ledger: Ledger, key: str) -> Ledger:
+    try:
+        return upgraded(ledger)
+    except UnknownFormat as error:
+        raise Refusal(Problem(key, str(error), "upgrade pulumi-gpu-cluster")) from None

@@ -1,0 +1,156 @@
+"""A ledger outlives its meter and its cluster: a release's ledger opens whole, and a saved one is read and imported.
+
+ledgers/0.2.0.json holds the ConfigMaps that the meter of that release wrote, and what its `usage` printed for them.
+Never edit or record it again: add a file for each later format.
+"""
+
+import json
+from contextlib import nullcontext
+from pathlib import Path
+
+import pytest
+
+from ledgers import ConfigMaps, Watching, at, node, pod, settings
+from pulumi_gpu_cluster.addons.metering.books import import_books, load_books, read_books
+from pulumi_gpu_cluster.addons.metering.providers import LedgerImportProvider
+from pulumi_gpu_cluster.cli import main
+from pulumi_gpu_cluster.meter.holds import Namespace
+from pulumi_gpu_cluster.meter.ledger import FORMAT, UnknownFormat, decode, encode
+from pulumi_gpu_cluster.meter.rounds import LAG_SECONDS
+
+STORED = json.loads((Path(__file__).with_name("ledgers") / "0.2.0.json").read_text())
+SETTINGS = decode(STORED["configMaps"][0])
+NOW, HOUR = at("2026-07-03T12:00+02:00"), 3600
+WHOLE = ("--format", "json", "--from", "2026-06-01")
+
+
+@pytest.fixture(autouse=True)
+def no_namespaces(monkeypatch):
+    for step in ("hold", "release"):
+        monkeypatch.setattr(Namespace, step, lambda *_: None)
+
+
+@pytest.fixture
+def released():
+    store = ConfigMaps(SETTINGS)
+    store.items = {
+        each["metadata"]["name"]: each | {"metadata": each["metadata"] | {"uid": "old"}}
+        for each in STORED["configMaps"]
+    }
+    return store
+
+
+@pytest.fixture
+def usage(monkeypatch, capsys):
+    def run(store, *args, now=NOW):
+        monkeypatch.setattr("pulumi_gpu_cluster.cli.usage.connected", lambda _: nullcontext(store))
+        monkeypatch.setattr("pulumi_gpu_cluster.cli.usage.time.time", lambda: now)
+        code, (printed, said) = main(["usage", *WHOLE, *map(str, args)]), capsys.readouterr()
+        return said if code else json.loads(printed)
+
+    return run
+
+
+@pytest.fixture
+def saved(released, usage, tmp_path):
+    usage(released, "--save", tmp_path / "ledger.json")
+    return tmp_path / "ledger.json"
+
+
+def run_for_an_hour(store, start=NOW):
+    """Red holds two GPUs."""
+    watching = Watching(store, start, node("n", "train", start), pod("a", "red", {"amd.com/gpu": 2}, "n", start))
+    for now in (start, start + HOUR):
+        watching.meter.run_round(now + LAG_SECONDS)
+
+
+def red_hours(report):
+    return report["teams"]["red"]["gpuHours"]
+
+
+def test_usage_prints_for_a_released_ledger_what_that_release_printed(released, usage):
+    assert STORED["usage"]["gaps"] and STORED["usage"]["holds"] and STORED["usage"]["noTeam"]["gpuHours"]
+    assert usage(released).items() >= STORED["usage"].items()
+
+
+def test_the_meter_goes_on_from_a_released_ledger(released, usage):
+    run_for_an_hour(released)
+    after = usage(released, now=NOW + HOUR)
+    assert decode(released.items["ledger"])["format"] == FORMAT
+    assert red_hours(after) == red_hours(STORED["usage"]) + 2
+    assert (after["teams"]["blue"]["days"], after["holds"]) == (
+        STORED["usage"]["teams"]["blue"]["days"],
+        STORED["usage"]["holds"],
+    )
+
+
+def test_a_ledger_of_a_later_release_is_neither_misread_nor_overwritten(released, usage):
+    later = released.items["ledger"]["data"] = encode(decode(released.items["ledger"]) | {"format": FORMAT + 1})
+    assert "upgrade pulumi-gpu-cluster" in usage(released)
+    with pytest.raises(UnknownFormat):
+        run_for_an_hour(released)
+    assert released.items["ledger"]["data"] == later
+
+
+def test_a_saved_file_reads_as_its_cluster_did_and_is_never_overwritten(released, usage, saved):
+    assert usage(None, "--ledger", saved, now=NOW + 400 * 24 * HOUR).items() >= STORED["usage"].items()
+    assert "cannot save the ledger: File exists" in usage(released, "--save", saved)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_that_an_editor_saved_again_reads_the_same(usage, saved, encoding):
+    saved.write_text(json.dumps(json.loads(saved.read_text()), indent=2), encoding, newline="\r\n")
+    assert red_hours(usage(None, "--ledger", saved)) == red_hours(STORED["usage"])
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text[:-50],
+        lambda text: "[]",
+        lambda text: json.dumps(STORED["usage"]),
+        lambda text: text.replace("116.0, ", ""),
+        lambda text: text.replace("116.0", '"116"'),
+        lambda text: text.replace('"2026-06-27"', '"../27"'),
+        lambda text: text.replace("Europe/Paris", "Paris"),
+    ],
+)
+def test_a_damaged_file_is_refused_by_usage_and_by_a_preview(usage, saved, damage):
+    saved.write_text(damage(saved.read_text()))
+    assert "--ledger: " in (said := usage(None, "--ledger", saved)) and "is not a saved ledger" in said
+    (failure,) = LedgerImportProvider().check({}, {"file": str(saved)}).failures
+    assert failure.reason.startswith("ledgerFile: ")
+
+
+def test_a_file_is_needed_only_until_it_is_imported():
+    file = {"file": "absent.json"}
+    assert "cannot read absent.json" in LedgerImportProvider().check({}, file).failures[0].reason
+    assert not LedgerImportProvider().check(file, file).failures
+
+
+def test_a_new_cluster_goes_on_with_the_budgets_and_passes_all_its_days_on(usage, saved, tmp_path):
+    new = ConfigMaps(SETTINGS)
+    for _ in range(2):  # as after an interrupted import
+        import_books(new, load_books(saved, ""), "first")
+    run_for_an_hour(new)
+    report = usage(new, "--save", tmp_path / "second.json", now=NOW + HOUR)
+    assert red_hours(report) == red_hours(STORED["usage"]) + 2
+    assert report["teams"]["red"]["days"]["2026-07-03"]["gpuHours"] == 4 * 12 + 2
+    assert report["holds"] == STORED["usage"]["holds"]
+
+    third = ConfigMaps(SETTINGS)
+    import_books(third, load_books(tmp_path / "second.json", ""), "second")
+    run_for_an_hour(third, NOW + HOUR)
+    assert red_hours(usage(third, now=NOW + 2 * HOUR)) == red_hours(STORED["usage"]) + 4
+
+
+def test_without_the_import_the_budgets_would_start_again(usage):
+    new = ConfigMaps(settings(teams={"red": {"budget": {"gpuHours": {"month": 200}}}}))
+    run_for_an_hour(new)
+    assert usage(new, now=NOW + HOUR)["holds"] == {}
+
+
+def test_a_cluster_that_imports_its_own_file_counts_nothing_twice(released, saved):
+    before = read_books(released).days
+    import_books(released, load_books(saved, ""), "own")
+    assert read_books(released).days == before
