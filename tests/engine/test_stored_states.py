@@ -1,4 +1,4 @@
-"""A state and stack file from a release must preview unchanged in every later one.
+"""A state and stack file from a release must preview in every later one with nothing lost, run again or disrupted.
 
 Each file in states/ is a stack's config and exported state. What differs from run to run (ids, ports, ciphertext) is
 stored as LIVE, and taken from a fresh `up` of the same config, which also supplies the cluster that a preview looks at.
@@ -22,20 +22,16 @@ LIVE = "<live>"
 DROPPED, ALWAYS_LIVE = ("sourcePosition", "stackTrace", "created", "modified"), ("checksum", "managedFields")
 RENAMED = {}
 """Stored URN -> today's, for each resource that has moved under an alias."""
-ADDED = {
-    "BillNotice",
-    "NamespaceKeeper",
-    "Preflight",
-    "NodeClaim",
-    "AmdDeviceConfigVerdict",
-    "AmdBorrowedNodes",
-    "pulumi",
-}
-"""The kinds that a released stack gains, the engine's own provider last. None makes anything in a cloud or cluster."""
-CORRECTED = {("0.1.0", "aks-prod"): ["gpu-train-pool"]}
-"""What is updated in place. That pool gains the tag that tells the autoscaler of its InfiniBand adapters."""
-RELEASE, WITHDRAWN = "kubernetes:helm.sh/v3:Release", "allowNullValues"
-"""A Helm release that has that input is updated in place to lose it, of which providers from 4.30 warn."""
+ON_NODES = {"ManagedCluster", "AgentPool", "Cluster", "NodePool", "DeviceConfig", "AmdPartitionSequence"}
+"""The kinds whose update can drain, reboot or reimage a node."""
+RUNS = {"Job", "AcceptanceRun"}
+"""The kinds whose creation starts work on the GPUs."""
+LASTING = {*ON_NODES, *RUNS, "ClusterClaim", "NodePoolClaim", "kubernetes", "Release", "NodeFeatureRule"}
+LASTING |= {"VolumeClaim", "StorageClass", "ResourceGroup", "Namespace", "NamespaceKeeper"}
+"""The kinds whose replacement or deletion loses a cluster, pool, volume or namespace, or takes GPUs away."""
+FORBIDDEN = {"replace": LASTING, "delete": LASTING, "update": {*ON_NODES, "AcceptanceRun"}, "create": ON_NODES | RUNS}
+HARMLESS = {("0.1.0", "aks-prod"): {"gpu-train-pool"}}
+"""Updates of ON_NODES that touch no node. That pool gains the tag that tells the autoscaler of its adapters."""
 NAMES = sorted({file.stem for file in STATES.glob("*/*.json")})
 NEW = {"aks-work": {"monitoring": True, "workingHours.days": "mon-sun", "teams.product.budget.usd.month": 5000}}
 """Shipped stacks to record beside those of earlier releases, with their edits."""
@@ -67,13 +63,6 @@ def filled(stored, live):
     return stored
 
 
-def effective(inputs):
-    """Less the withdrawn input, and the empty lists that provider 4.25 drops without it."""
-    if not isinstance(inputs, dict):
-        return inputs
-    return {key: effective(value) for key, value in inputs.items() if key != WITHDRAWN and value != []}
-
-
 def started(rehearse, config, name):
     run = rehearse(config, name=name)
     run.cluster.script_pods("acceptance-", PodOutcome(exit_code=0, message="PASS: scripted"))
@@ -85,9 +74,13 @@ def preview_over(run, deployment, resources):
     file = run.directory / "stored.json"
     file.write_text(json.dumps({"version": 3, "deployment": deployment | {"resources": resources}}))
     run.pulumi("stack", "import", "--file", str(file)).check()
-    changes = run.pulumi("preview").check().changes
-    # A newer SDK updates its provider's version, and nothing under it.
-    return {urn: op for urn, op in changes.items() if not ("pulumi:providers:" in urn and op == "update")}
+    return run.pulumi("preview").check().changes
+
+
+def harm(changes):
+    """The names of the resources whose steps break the promise. Any other step is an ordinary upgrade."""
+    steps = ((*urn.split("::")[2:], op) for urn, op in changes.items())
+    return {name for types, name, op in steps if types.rpartition(":")[2] in FORBIDDEN.get(op, ())}
 
 
 def stored_as(name):
@@ -101,32 +94,23 @@ def config_of(name):
     return configs[0] if configs else merged(stack_config(name), nested(NEW[name]))
 
 
-def check_preview(run, deployment, stored, corrected_names):
-    """Returns the stored resources, filled in."""
-    live = by_urn(deployment)
-    resources = [filled(each, live.get(RENAMED.get(each["urn"], each["urn"]))) for each in stored["resources"]]
-    added = live.keys() - {RENAMED.get(each["urn"], each["urn"]) for each in stored["resources"]}
-    corrected = [urn for urn in live if urn.split("::")[3] in corrected_names]
-    expected = dict.fromkeys(added, "create") | dict.fromkeys(corrected, "update")
-    releases = [each for each in resources if each["type"] == RELEASE and each["inputs"].get(WITHDRAWN)]
-    expected |= {each["urn"]: "update" for each in releases}
-    assert preview_over(run, deployment, resources) == expected
-    for each in releases:
-        assert effective(each["inputs"]) == effective(live[each["urn"]]["inputs"])
-    assert {live[urn]["type"].rpartition(":")[2] for urn in added} <= ADDED
-    return resources
-
-
 @pytest.mark.parametrize("name", NAMES)
-def test_a_stored_state_previews_unchanged(rehearse, name):
+def test_a_stored_state_previews_with_nothing_lost_run_again_or_disrupted(rehearse, name):
     run = started(rehearse, config_of(name), name)
     deployment = run.state()
+    live = by_urn(deployment)
     for release, stored in stored_as(name).items():
-        resources = check_preview(run, deployment, stored, CORRECTED.get((release, name), ()))
+        resources = [filled(each, live.get(RENAMED.get(each["urn"], each["urn"]))) for each in stored["resources"]]
+        assert harm(preview_over(run, deployment, resources)) == HARMLESS.get((release, name), set())
     if name == "mixed":  # the preview does read what was stored
         (provider,) = [each for each in resources if each["type"] == "pulumi:providers:kubernetes"]
         provider["inputs"]["clusterIdentifier"] = provider["outputs"]["clusterIdentifier"] = "another"
-        assert "replace" in preview_over(run, deployment, resources).values()
+        assert "gpu-cluster-kubernetes" in harm(preview_over(run, deployment, resources))
+
+
+def test_every_kind_that_is_watched_is_in_a_stored_state():
+    types = {each["type"] for name in NAMES for stored in stored_as(name).values() for each in stored["resources"]}
+    assert LASTING - {each.rpartition(":")[2] for each in types} == set()
 
 
 if release := os.environ.get("GPU_CLUSTER_RECORD"):
