@@ -78,7 +78,7 @@ REPLACING = """\
 The cloud cannot change these in place, so `pulumi up` **deletes first, then creates**. That ends the work there, and
 scarce capacity may be gone by then. Another `gpu` means another instance type. On AKS, a pool's subnet counts only in
 an existing cluster, and its partition only with `nvidia.migManager: cloud`. Replacing a cluster is refused under
-`cluster.protect`, or while it [holds a volume claim](operations.md#data)."""
+`cluster.protect`, or while it [holds data](data.md#edits). Otherwise it needs `GPU_CLUSTER_REPLACE=1`."""
 
 API_OPENING = """\
 # Python reference

@@ -12,7 +12,7 @@ config:
     node: {gpus: 8}
     one: {gpus: 1}
   gpu-cluster:volumes:
-    checkpoints: {team: research, size: 2Ti, keep: true}
+    checkpoints: {team: research, size: 2Ti}
     models: {team: product, size: 1Ti}
   gpu-cluster:secrets:
     # Set each with `pulumi config set --secret --path gpu-cluster:secrets.<name>`.

@@ -13,7 +13,7 @@ FIRST_RELEASE = {
     "pulumi_gpu_cluster.clouds.crusoe.pool_providers:NodesProvider",
     "pulumi_gpu_cluster.vendors.amd.partition:PartitionProvider",
 }
-ADDED_LATER = {
+SECOND_RELEASE = {
     "pulumi_gpu_cluster.addons.bill:BillProvider",
     "pulumi_gpu_cluster.addons.metering.providers:HoldReleaseProvider",
     "pulumi_gpu_cluster.addons.namespace:NamespaceKeeperProvider",
@@ -27,4 +27,9 @@ ADDED_LATER = {
     "pulumi_gpu_cluster.platform.preflight:PreflightProvider",
     "pulumi_gpu_cluster.vendors.amd.borrowed_nodes:BorrowedNodesProvider",
     "pulumi_gpu_cluster.vendors.amd.verdict:VerdictProvider",
+}
+ADDED_LATER = {
+    "pulumi_gpu_cluster.addons.metering.providers:LedgerImportProvider",
+    "pulumi_gpu_cluster.clouds.aks.disruption_budgets:BudgetRemovalProvider",
+    "pulumi_gpu_cluster.platform.teardown:DataKeeperProvider",
 }

@@ -6,12 +6,15 @@ from collections import Counter
 from contextlib import contextmanager
 
 import pytest
+import yaml
 
+from pulumi_gpu_cluster.kube import Kube
 from pulumi_gpu_cluster.spec.pools import POOL_LABEL
 from stack_files import edited
 
 LOCATIONS = {"aks": "francecentral", "crusoe": "us-east1-a"}
 NODE_PRICES = {"aks": 60, "crusoe": 27.6}
+GIVE_UP_DATA, MAY_REPLACE = {"GPU_CLUSTER_DELETE_DATA": "1"}, {"GPU_CLUSTER_REPLACE": "1"}
 
 
 def quick(cloud, pools, **keys):
@@ -75,6 +78,27 @@ def add_claim(stack, namespace, **spec):
     spec |= {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "100Gi"}}}
     path = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims"
     return stack.cluster.kube.post(path, {"metadata": {"generateName": "data-"}, "spec": spec})["metadata"]
+
+
+def member_of(stack, team):
+    """A client with the rights of the team's members."""
+    config, path = yaml.safe_load(stack.cluster.kubeconfig), f"/api/v1/namespaces/{team}/serviceaccounts/team-member"
+    config["users"][0]["user"] = {"token": stack.cluster.kube.post(f"{path}/token", {})["status"]["token"]}
+    return Kube(yaml.safe_dump(config))
+
+
+def storage_of(stack, namespace, claim):
+    """The handle of the share or disk that a claim is bound to."""
+    kube = stack.cluster.kube
+    volume = kube.get(f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{claim}")["spec"]["volumeName"]
+    return "#".join(kube.get(f"/api/v1/persistentvolumes/{volume}")["spec"]["csi"]["volumeHandle"].split("#")[:3])
+
+
+def stored_gib(stack):
+    """The size of each share or shared disk that the cloud has, by its handle."""
+    if hasattr(stack.cloud, "file_shares"):
+        return dict(stack.cloud.file_shares)
+    return {id: int(disk["size"].removesuffix("GiB")) for id, disk in stack.cloud.disks.items()}
 
 
 def claims(stack):

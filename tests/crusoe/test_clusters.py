@@ -212,7 +212,12 @@ def test_the_generated_name_and_the_project_outlast_changes_around_them(cloud, i
     assert replaces(exact_name=olds["name"]) == []
     with pytest.raises(CrusoeError, match=r"cluster\.name: this edit deletes the cluster, which may hold"):
         replaces(exact_name="other")
-    monkeypatch.setattr(credentials, "connect", lambda *_: nullcontext(Mock(**{"list.return_value": []})))
+    monkeypatch.setattr(
+        credentials, "connect", lambda *_: nullcontext(Mock(**{"list.return_value": [], "get.return_value": None}))
+    )
+    with pytest.raises(CrusoeError, match="to replace the cluster, run `GPU_CLUSTER_REPLACE=1 pulumi up`"):
+        replaces(exact_name="other")
+    monkeypatch.setenv("GPU_CLUSTER_REPLACE", "1")
     assert replaces(exact_name="other") == ["name"]
     assert replaces(project="second") == ["account"]
     (failure,) = ClaimProvider().check(olds, inputs | {"project": "third"}).failures

@@ -9,7 +9,7 @@ from aks_stacks import BORROWED, DEV, SUBNET, agent_pool, changes
 from crusoe_stacks import recover
 from pulumi_gpu_cluster.clouds.aks.arm import is_busy
 from pulumi_gpu_cluster.rehearsal import PodOutcome
-from running import bring_up, edit, given, shared, unreachable
+from running import GIVE_UP_DATA, bring_up, edit, given, shared, unreachable
 
 
 def interrupt(rehearsal, eventually, kind):
@@ -97,12 +97,17 @@ class TestOurOwnCluster:
         assert stack.cloud.inventory() == []
 
 
-def test_a_stopped_cluster_is_destroyed(rehearse):
+def test_a_stopped_cluster_cannot_show_its_data_and_goes_by_the_commands_that_destroy_names(rehearse):
     aks = {"maintenanceWindow": {"day": "sunday"}}
     rehearsal = rehearse(DEV | {"cluster": DEV["cluster"] | {"aks": aks}, "skypilot": False})
     rehearsal.up()
     rehearsal.cloud.stop()
-    rehearsal.destroy()
+    stopped = rehearsal.pulumi("destroy", "--skip-preview")
+    assert stopped.exit_code and "az aks start" in stopped.output and "az aks delete" in stopped.output
+    rehearsal.cloud.delete(rehearsal.cloud.all("ManagedCluster")[0]["id"])
+    stopped = rehearsal.pulumi("destroy", "--skip-preview")
+    assert stopped.exit_code and "cannot check the cluster for data" in stopped.output
+    rehearsal.pulumi("destroy", "--skip-preview", env=GIVE_UP_DATA).check()
     assert rehearsal.cloud.inventory() == []
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from running import add_claim, claims, edit, given, gpu_nodes, namespaces, quick, shared
-from stack_files import edited
 
 TEAMS = {name: {"gpus": {"train": 1}} for name in ("vision", "speech", "empty", "handed")}
 OWN_PROVIDERS = """
@@ -86,30 +85,3 @@ def test_a_team_works_on_a_provider_that_is_given_no_kubeconfig(rehearse):
     assert stack.pulumi("preview").check().changes == {}
     assert "the namespace live stays" in stack.destroy().output
     assert "live" in namespaces(stack)
-
-
-@pytest.mark.parametrize(
-    ("cloud", "replacing"),
-    [
-        ("crusoe", [{"cluster.location": "us-east2-a"}, {"cluster.name": "other"}]),
-        ("aks", [{"cluster.location": "eastus2"}, {"cluster.name": "other"}, {"cluster.aks.podCidr": "10.64.0.0/14"}]),
-    ],
-)
-def test_a_cluster_that_holds_a_claim_is_not_replaced(rehearse, cloud, replacing):
-    first = quick(cloud, {"train": 1})
-    stack = rehearse(first)
-    stack.up()
-    claim, before = add_claim(stack, "default"), stack.cloud.inventory()
-    for edits in replacing:
-        stack.configure(edited(first, edits))
-        refused = stack.pulumi("up", "--skip-preview")
-        assert refused.exit_code and f"with the volume claim default/{claim['name']}" in refused.output
-        assert "Traceback" not in refused.output and stack.cloud.inventory() == before
-    if cloud == "aks":
-        stack.configure(
-            edited(first, {"cluster.location": None, "cluster.aks": {"resourceGroup": "a", "existing": "b"}})
-        )
-        assert "cluster.aks.existing: this edit deletes the cluster" in stack.pulumi("preview").output
-    stack.configure(edited(first, {"pools.train.nodes": 2}))
-    stack.up()
-    assert claims(stack) == {claim["uid"]}

@@ -1,16 +1,23 @@
 """A volume's provider, and the test of a pair of nodes, against the real API server, with no engine."""
 
+import re
+
 import pytest
 
 from pulumi_gpu_cluster.addons.acceptance import run as acceptance_run
 from pulumi_gpu_cluster.addons.acceptance.plan import Plan
 from pulumi_gpu_cluster.addons.volumes.provider import VolumeClaimProvider
+from pulumi_gpu_cluster.diagnosis.snapshot import Snapshot
+from pulumi_gpu_cluster.diagnosis.work import volume_row
 from pulumi_gpu_cluster.errors import Refusal
+from pulumi_gpu_cluster.platform.teardown import DataKeeperProvider
+from pulumi_gpu_cluster.providers.base import without
 from pulumi_gpu_cluster.rehearsal import Machine, PodOutcome, SimulatedCluster
 from pulumi_gpu_cluster.rehearsal.simulation.storage_driver import Driver, DriverError
 from running import shared
 
 CLAIMS, VOLUMES = "/api/v1/namespaces/default/persistentvolumeclaims", "/api/v1/persistentvolumes"
+PODS = "/api/v1/namespaces/default/pods"
 PROVIDER = VolumeClaimProvider()
 
 
@@ -36,9 +43,16 @@ class TestAClaim:
         def make(name, owner="us", deletes=True, seconds=30, **claim):
             claim = {"name": name, "namespace": "default", "storageClass": "shared", "gib": 10, "keep": False} | claim
             given = {"owner": owner, "deletes": deletes, "seconds": seconds, "removal": "", "cloudDeletes": False}
-            return given | {"kubeconfig": cluster.kubeconfig, "claim": claim}
+            return given | {"kubeconfig": cluster.kubeconfig, "claim": claim, "stack": "test"}
 
         return make
+
+    @pytest.fixture(autouse=True)
+    def file(self, monkeypatch):
+        """The stack file's `volumes`."""
+        volumes = {}
+        monkeypatch.setattr("pulumi_gpu_cluster.addons.volumes.consent._present_config", lambda *_: volumes)
+        return volumes
 
     @pytest.fixture
     def warnings(self, monkeypatch):
@@ -56,15 +70,112 @@ class TestAClaim:
             with pytest.raises(Refusal, match="would lose the data of default/edited"):
                 step("edited", stored, props("edited", **edit))
 
-    def test_one_that_was_deleted_by_hand_is_made_again_as_edited(self, cluster, props, warnings, eventually):
+    def delete_by_hand(self, cluster, name, eventually):
+        cluster.kube.delete(f"{CLAIMS}/{name}")
+        eventually(lambda: not cluster.kube.get(f"{CLAIMS}/{name}"))
+
+    def mount(self, cluster, name):
+        volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": name}}]
+        spec = {"containers": [{"name": "main", "image": "any"}], "volumes": volumes}
+        cluster.kube.post(PODS, {"metadata": {"name": name}, "spec": spec})
+        return lambda: cluster.kube.get(f"{PODS}/{name}")["status"]["phase"] == "Running"
+
+    def test_one_that_was_deleted_is_bound_to_its_storage_again_and_still_grows(
+        self, cluster, props, warnings, eventually
+    ):
         stored = PROVIDER.create(props("gone")).outs
+        volume = self.volume_of(cluster, "gone")
         assert not PROVIDER.diff("gone", stored, props("gone")).changes
-        cluster.kube.delete(f"{CLAIMS}/gone")
-        eventually(lambda: not cluster.kube.get(f"{CLAIMS}/gone"))
+        self.delete_by_hand(cluster, "gone", eventually)
         assert PROVIDER.diff("gone", stored, props("gone")).changes
-        PROVIDER.update("gone", stored, props("gone", gib=5))
-        assert cluster.kube.get(f"{CLAIMS}/gone")["status"]["capacity"] == {"storage": "5Gi"}
-        assert "a new, empty one" in warnings[0]
+        PROVIDER.update("gone", stored, props("gone", gib=12))
+        assert self.volume_of(cluster, "gone") == volume and "the same storage" in warnings[0]
+        assert cluster.kube.get(f"{CLAIMS}/gone")["status"]["capacity"] == {"storage": "12Gi"}
+
+    @pytest.mark.parametrize("storage_class", ["shared", "lazy"])
+    def test_one_deleted_under_a_pod_fails_doctor_and_is_mended_with_the_pod_running(
+        self, cluster, props, warnings, eventually, storage_class
+    ):
+        """The class that binds at first use makes its volume after the run, with the policy Delete."""
+        name = f"mounted-{storage_class}"
+        stored = PROVIDER.create(props(name, storageClass=storage_class)).outs
+        eventually(is_running := self.mount(cluster, name))
+        volume = self.volume_of(cluster, name)
+        cluster.kube.delete(f"{CLAIMS}/{name}")
+        assert volume_row(Snapshot(cluster.kube), cluster.kube.get(f"{CLAIMS}/{name}")).fault
+        if storage_class == "lazy":  # so that only our finalizer holds it
+            cluster.kube.delete(f"{PODS}/{name}", gracePeriodSeconds=0)
+            eventually(lambda: len(cluster.kube.get(f"{CLAIMS}/{name}")["metadata"]["finalizers"]) == 1)
+        PROVIDER.update(name, stored, props(name, storageClass=storage_class))
+        assert self.volume_of(cluster, name) == volume
+        assert not volume_row(Snapshot(cluster.kube), cluster.kube.get(f"{CLAIMS}/{name}")).fault
+        assert storage_class == "lazy" or is_running()
+        cluster.kube.delete(f"{PODS}/{name}", gracePeriodSeconds=0)
+
+    def test_once_its_claim_is_deleted_its_storage_moves_to_another_team(self, cluster, props, warnings, eventually):
+        stored = PROVIDER.create(props("moved")).outs
+        volume = self.volume_of(cluster, "moved")
+        self.delete_by_hand(cluster, "moved", eventually)
+        PROVIDER.update("moved", stored, props("moved", namespace="kube-public"))
+        assert cluster.kube.get(volume)["spec"]["claimRef"]["namespace"] == "kube-public"
+
+    @pytest.mark.parametrize("keep", [True, False])
+    def test_once_its_claim_is_deleted_it_starts_smaller(self, cluster, props, warnings, eventually, keep):
+        name = f"shrunk-{keep}".lower()
+        stored = PROVIDER.create(props(name, keep=keep)).outs
+        volume = self.volume_of(cluster, name)
+        self.delete_by_hand(cluster, name, eventually)
+        PROVIDER.update(name, stored, props(name, keep=keep, gib=5))
+        assert cluster.kube.get(f"{CLAIMS}/{name}")["status"]["capacity"] == {"storage": "5Gi"}
+        assert bool(cluster.kube.get(volume)) == ("earlier storage (10Gi) stays" in "".join(warnings)) == keep
+
+    def test_a_replacement_takes_the_claim_which_the_old_copy_then_leaves(self, cluster, props, warnings):
+        old = PROVIDER.create(props("replaced")).outs
+        volume, new = self.volume_of(cluster, "replaced"), PROVIDER.create(props("replaced")).outs
+        PROVIDER.delete("replaced", old)
+        assert self.volume_of(cluster, "replaced") == volume and not warnings
+        PROVIDER.delete("replaced", new)
+        assert not cluster.kube.get(volume)
+
+    def test_another_stack_takes_kept_storage_over_only_by_naming_it(self, cluster, props, warnings, eventually):
+        PROVIDER.delete("passed", PROVIDER.create(props("passed", keep=True)).outs)
+        volume, name = self.volume_of(cluster, "passed"), re.search(r"`existing: (\S+)`", warnings[0])[1]
+        for claim, keys, words in (
+            ("passed", {"existing": "absent"}, "has no PersistentVolume absent"),
+            ("passed", {"existing": name, "gib": 5}, "write 10Gi"),
+            ("renamed", {"existing": name}, "the claim default/passed is bound to this storage"),
+        ):
+            with pytest.raises(Refusal, match=words):
+                PROVIDER.create(props(claim, owner="next", keep=True, **keys))
+        PROVIDER.create(props("passed", owner="next", keep=True, existing=name))
+        self.delete_by_hand(cluster, "passed", eventually)
+        eventually(lambda: cluster.kube.get(volume)["status"]["phase"] == "Released")
+        PROVIDER.create(props("renamed", owner="third", keep=True, existing=name, storageClass="other"))
+        assert self.volume_of(cluster, "renamed") == volume
+
+    def test_a_resource_group_is_not_deleted_with_anothers_data_in_it(self, cluster, props, eventually, monkeypatch):
+        cluster.add_storage_class("grouped")
+        stored = PROVIDER.create(props("grouped", storageClass="grouped") | {"cloudDeletes": True}).outs
+        PROVIDER.create(props("lodger", owner="them", storageClass="grouped"))
+        self.delete_by_hand(cluster, "grouped", eventually)
+        with pytest.raises(Refusal, match="also holds the data of default/lodger"):
+            PROVIDER.delete("grouped", stored)
+        with pytest.raises(Refusal, match="also holds the data of default/lodger"):
+            PROVIDER.diff("grouped", stored, props("grouped"))
+        monkeypatch.setenv("GPU_CLUSTER_DELETE_DATA", "1")
+        PROVIDER.delete("grouped", stored)
+
+    def test_each_run_names_storage_that_has_left_the_file(self, cluster, props, warnings, eventually):
+        """As after Ctrl-C while a claim binds, and after a kept volume's removal."""
+        with pytest.raises(Refusal):
+            PROVIDER.create(props("unbound", owner="strays", storageClass="broken", seconds=1))
+        for name in ("bound", "released", "declared"):
+            PROVIDER.create(props(name, owner="strays"))
+        self.delete_by_hand(cluster, "released", eventually)
+        keeper = {"kubeconfig": cluster.kubeconfig, "owner": "strays", "volumes": {"default/declared": 1}, "others": []}
+        DataKeeperProvider().check(keeper, keeper)
+        named = re.findall(r"default/(\w+) has left the stack file", "".join(warnings))
+        assert sorted(named) == ["bound", "released", "unbound"]
 
     def test_anothers_claim_is_not_taken_over(self, props):
         PROVIDER.create(props("theirs", owner="them"))
@@ -83,7 +194,7 @@ class TestAClaim:
 
     def test_delete_takes_the_storage_and_the_pods_that_hold_it(self, cluster, props, warnings, eventually):
         stored = PROVIDER.create(props("held")).outs
-        volume, pods = self.volume_of(cluster, "held"), "/api/v1/namespaces/default/pods"
+        volume, pods = self.volume_of(cluster, "held"), PODS
         mount = {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "held"}}]}
         for name, spec in (("holder", mount), ("other", {})):
             spec |= {"containers": [{"name": "main", "image": "any"}], "nodeName": "cpu"}
@@ -92,19 +203,19 @@ class TestAClaim:
         assert [pod["metadata"]["name"] for pod in cluster.kube.list(pods)] == ["other"]
         assert not cluster.kube.get(volume) and not warnings
 
-    @pytest.mark.parametrize(("name", "settings"), [("kept", {"keep": True}), ("alone", {"deletes": False})])
-    def test_delete_leaves_and_names_one_that_is_kept_or_unguarded(self, cluster, props, warnings, name, settings):
-        stored = PROVIDER.update(name, PROVIDER.create(props(name)).outs, props(name, **settings)).outs
-        policy = cluster.kube.get(self.volume_of(cluster, name))["spec"]["persistentVolumeReclaimPolicy"]
-        assert policy == ("Retain" if name == "kept" else "Delete")
-        PROVIDER.delete(name, stored)
+    @pytest.mark.parametrize("name", ["kept", "alone", "just-kept", "released-state"])
+    def test_delete_leaves_and_names_one_that_its_owner_has_not_given_up(self, cluster, props, warnings, file, name):
+        stored = PROVIDER.create(props(name, keep=name == "kept", deletes=name != "alone")).outs
+        file["just-kept"] = {"size": "10Gi"}
+        PROVIDER.delete(name, without(stored, "stack") if name == "released-state" else stored)
         assert "deletionTimestamp" not in cluster.kube.get(f"{CLAIMS}/{name}")["metadata"]
-        assert f"volumes.{name} (10Gi) stays and bills" in warnings[0]
+        assert cluster.kube.get(self.volume_of(cluster, name))["spec"]["persistentVolumeReclaimPolicy"] == "Retain"
+        assert f"volumes.{name} (10Gi) stays and bills" in warnings[0] and "to mount it again" in warnings[0]
 
     def test_delete_goes_on_without_the_api_server(self, cluster, props, warnings):
-        stored = props("unreachable")
+        stored = PROVIDER.create(props("unreachable")).outs
         PROVIDER.delete("unreachable", stored | {"kubeconfig": "clusters: []"})
-        assert "volumes.unreachable (10Gi) may bill on" in warnings[0]
+        assert "volumes.unreachable (10Gi) stays and bills" in warnings[0] and "could not be asked" in warnings[0]
 
     def test_a_pair_of_nodes_that_falls_back_to_tcp_fails_acceptance(self, cluster, monkeypatch, eventually):
         monkeypatch.setattr(acceptance_run, "POLL_SECONDS", 0.1)

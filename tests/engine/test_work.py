@@ -77,7 +77,7 @@ class Story:
         assert stack.cloud.billed()["GiB of shared storage"] == 4096
 
     def destroyed(self, stack):
-        """What stays, once the run has said that the kept volume does."""
+        """What stays, once the run has said that the volume with the default `keep` does."""
         said = stack.destroy().output
         assert "volumes.checkpoints (2Ti) stays and bills, about $" in said and "volumes.models (" not in said
         assert stack.cloud.billed() == {"GiB of shared storage": 2048}
@@ -85,7 +85,7 @@ class Story:
 
 
 class TestOnCrusoeWithQuotas(Story):
-    shipped, edits = "crusoe-work", {"amd": {"install": "managed"}, "skypilot": False}
+    shipped, edits = "crusoe-work", {"amd": {"install": "managed"}, "skypilot": False, "volumes.models.keep": False}
 
     def test_removing_a_volume_is_refused(self, stack):
         before = claims(stack)
@@ -125,7 +125,7 @@ class TestOnCrusoeWithQuotas(Story):
 
 
 class TestOnAksWithSharing(Story):
-    shipped, edits = "aks-work", {"skypilot": False}
+    shipped, edits = "aks-work", {"skypilot": False, "volumes.models.keep": False}
 
     def test_every_node_is_tested_over_infiniband(self, stack):
         pods = list(stack.cluster.kube.list("/api/v1/namespaces/gpu-acceptance-train/pods", labelSelector="pair"))
@@ -140,4 +140,4 @@ class TestOnAksWithSharing(Story):
     def test_destroy_leaves_only_the_kept_share_and_its_group(self, stack):
         said, (group, share) = self.destroyed(stack)
         name = group.rpartition("/")[2]
-        assert share.startswith(f"file-share/{name}#") and f"az group delete --name {name}" in said
+        assert share.startswith(f"file-share/{name}#") and f"az storage share-rm delete -g {name} " in said

@@ -32,7 +32,12 @@ def found(config, edits):
         (AKS, {"volumes.models.size": "101Ti"}, "volumes.models.size", "write 100Ti"),
         (AKS, {"volumes.models.size": 500}, "volumes.models.size", "with the unit"),
         (AKS, {"volumes.models.storageClass": "managed-csi"}, "volumes.models.storageClass", "only one node"),
-        (AKS, {"volumes.checkpoints.storageClass": "azurefile-csi"}, "volumes.checkpoints.keep", "along with the"),
+        (
+            AKS,
+            {"volumes.checkpoints.storageClass": "azurefile-csi"},
+            "volumes.checkpoints.keep",
+            "goes with the cluster",
+        ),
         (AKS, {"volumes.spare": {"size": "1Ti", "team": "reserch"}}, "volumes.spare.team", "did you mean research"),
         (EXISTING, {"volumes.spare": {"size": "1Gi"}}, "volumes.spare.storageClass", "name a class"),
         (AKS, {"volumes.models.storageClass": "own", "maxHourlyCost": 999}, "volumes.models.hourlyPrice", "USD an h"),

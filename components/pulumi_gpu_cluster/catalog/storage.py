@@ -1,8 +1,13 @@
 """The storage that each cloud offers to many nodes at once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 TIB = 1024
+CLASS_PREFIX = "gpu-cluster-"
+"""With a volume's name after it, the name of the StorageClass that the stack makes for that volume."""
+CRUSOE_DISK_NAME = "csi.crusoe.ai/disk-name"
 
 
 @dataclass(frozen=True)
@@ -20,8 +25,23 @@ class SharedStorage:
     monthly_price: float
     """USD a month for each GiB of its size, used or not."""
     price_source: str
+    delete_command: Callable[[dict[str, Any]], list[str]]
+    """The command that deletes the storage behind a PersistentVolume's `csi`."""
     most_per_node: int | None = None
     """How many one node can mount, where that is limited."""
+
+
+def _delete_share(csi: dict[str, Any]) -> list[str]:
+    """A PersistentVolume that was made by hand names its share in its attributes, and may have any handle."""
+    names = {"resourceGroup": "GROUP", "storageAccount": "ACCOUNT", "shareName": "SHARE"}
+    if csi["volumeHandle"].count("#") >= 2:
+        names = dict(zip(names, csi["volumeHandle"].split("#"), strict=False))
+    group, account, share = (csi.get("volumeAttributes", {}).get(key, value) for key, value in names.items())
+    return ["az", "storage", "share-rm", "delete", "-g", group, "--storage-account", account, "--name", share]
+
+
+def _delete_disk(csi: dict[str, Any]) -> list[str]:
+    return ["crusoe", "storage", "disks", "delete", csi.get("volumeAttributes", {}).get(CRUSOE_DISK_NAME, "NAME")]
 
 
 AZURE_FILES = SharedStorage(
@@ -32,6 +52,7 @@ AZURE_FILES = SharedStorage(
     step_gib=1,
     monthly_price=0.176,
     price_source="Azure Files as Infracost quotes it for West US, which other regions differ from",
+    delete_command=_delete_share,
 )
 CRUSOE_SHARED_DISKS = SharedStorage(
     title="shared disks of Crusoe",
@@ -41,5 +62,8 @@ CRUSOE_SHARED_DISKS = SharedStorage(
     step_gib=TIB,
     monthly_price=0.07,
     price_source="shared disks from a third party's copy of Crusoe's prices (2026-09-20)",
+    delete_command=_delete_disk,
     most_per_node=4,
 )
+SHARED_STORAGE = {each.driver: each for each in (AZURE_FILES, CRUSOE_SHARED_DISKS)}
+"""By the name of its CSI driver."""

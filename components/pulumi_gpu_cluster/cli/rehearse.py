@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from ..errors import Problem, Refusal
+from ..kube.volume_claims import REPLACE
 from ..rehearsal import Rehearsal, proofs, toolchain
 from ..rehearsal.engine import Result
 from ..rehearsal.limits import Limits, NotSimulated, require_same_cluster
@@ -83,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
             with step("pulumi destroy"):
                 deleted = proofs.destroy_leaves_nothing(rehearsal)
                 kept = [f"volumes.{name}" for name, volume in rehearsal.spec.volumes.items() if volume.keep]
-                but = f" but what has `keep`: {', '.join(kept)}" if kept else ""
+                but = f" but the kept volumes: {', '.join(kept)}" if kept else ""
                 console.print(f"  {deleted} resources deleted; nothing is left to bill{but}")
             console.print("\nThe rehearsal passed.", style="bold green")
     return 0
@@ -137,6 +138,7 @@ def _deploy(rehearsal: Rehearsal, base: Base | None) -> None:
 def _change(rehearsal: Rehearsal, content: bytes, prediction: Comparison) -> None:
     before, cost = Observation.of(rehearsal), total(bill(rehearsal))
     rehearsal.load(content)
+    rehearsal.env[REPLACE] = "1"  # to show what a replacement does
     with step("pulumi up, with the change"):
         # As a user's `up` does, since what its preview refuses is refused before anything is touched.
         preview = _pulumi(rehearsal, "preview", quiet=True)

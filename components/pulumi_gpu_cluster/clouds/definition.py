@@ -112,6 +112,8 @@ class Cloud(ABC):
     """What the type tokens of its resources start with."""
     cluster_type = ""
     """The type token of the resource that is the cluster."""
+    data_types: tuple[str, ...] = ()
+    """The type tokens of the resources whose deletion takes the cluster or a volume's storage along."""
     pool_type = ""
     """The type token of the resource that is a pool."""
 

@@ -1,6 +1,7 @@
 """The base class of every cloud's cluster component, and its arguments."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ import pulumi_kubernetes as k8s
 from ..addons.registry_secret import Logins
 from ..addons.teams.keys import Members
 from ..catalog.charts import Chart
+from ..catalog.storage import CLASS_PREFIX
 from ..component import Component, TextInput, stop
 from ..spec.addons import Mirror
 from ..spec.cluster import ClusterSpec
@@ -65,6 +67,8 @@ class StorageClass:
     """How to delete the volume's storage once the cluster has gone."""
     cloud_deletes: bool = False
     """Whether the storage is deleted with the class, unless it is kept, whatever the state of the cluster."""
+    source: pulumi.Output[dict[str, Any]] | None = None
+    """For storage that exists, the spec of a PersistentVolume that mounts it."""
 
 
 class Cluster(Component, ABC):
@@ -78,12 +82,17 @@ class Cluster(Component, ABC):
     """The cluster's location, on a cloud whose prices depend on it."""
     owner: pulumi.Resource | None = None
     """The resource whose deletion takes everything in the cluster with it; None where the cluster is borrowed."""
-    outlives_stack = False
-    """Whether a destroy leaves the cluster with all that the stack has put in it."""
+    lasting_storage: Mapping[str, Any] = {"drivers": [], "exceptGroup": "", "listed": False}
+    """The CSI `drivers` whose storage outlives the cluster, a resource group that does not (`exceptGroup`), and
+    whether the cluster's own deletion names that storage (`listed`).
+    """
 
     @abstractmethod
     def add_pool(self, name: str, pool: GpuPool, opts: pulumi.ResourceOptions) -> pulumi.Resource:
         """The pool's nodes, labelled and tainted. Whatever depends on the result waits until the cloud is done."""
+
+    def prepare_destroy(self, name: str, opts: pulumi.ResourceOptions) -> None:
+        """Declares what a destroy must do before it deletes the GPU pools, on which `opts` depends."""
 
     def add_registry(self, name: str, repository: str, opts: pulumi.ResourceOptions) -> RegistryLogin | None:
         """A private image repository, on clouds that can create one."""
@@ -93,18 +102,26 @@ class Cluster(Component, ABC):
         """A class of the cloud's shared storage for the volume of this name. With `keep` the storage outlives it."""
         stop(name, "the stack knows no shared storage of this cluster", "name a class that offers ReadWriteMany")
 
+    def find_storage(self, name: str, volume: str, existing: str, opts: pulumi.ResourceOptions) -> StorageClass:
+        """A class for shared storage of the cloud that exists already, with the `source` that mounts that storage."""
+        stop(name, "the stack knows no shared storage of this cluster", "name the PersistentVolume's storageClass")
+
+    def _in_cluster(self, opts: pulumi.ResourceOptions) -> pulumi.ResourceOptions:
+        """Options for an object of a fixed name, which a replacement cannot create while the old one is there."""
+        ours = pulumi.ResourceOptions(provider=self.provider, deleted_with=self.owner, delete_before_replace=True)
+        return opts.merge(ours)
+
     def _storage_class(
         self, name: str, volume: str, opts: pulumi.ResourceOptions, **settings: Any
     ) -> tuple[str, pulumi.Resource]:
         """It binds at once, so that a failure comes before the GPU pools."""
-        in_cluster = pulumi.ResourceOptions(provider=self.provider, deleted_with=self.owner)
-        class_name = f"gpu-cluster-{volume}"
+        class_name = f"{CLASS_PREFIX}{volume}"
         return class_name, k8s.storage.v1.StorageClass(
             f"{name}-class",
             metadata={"name": class_name},
             allow_volume_expansion=True,
             volume_binding_mode="Immediate",
-            opts=opts.merge(in_cluster),
+            opts=self._in_cluster(opts),
             **settings,
         )
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from ..catalog.work import JOB_LABEL, PREFETCH_LABEL, SERVICE_LABEL, VOLUME_LABEL
-from ..kube import Object, labels_of, name_of, namespaced_name, true_conditions
+from ..kube import Object, is_terminating, labels_of, name_of, namespaced_name, true_conditions
 from ..spec.values import value_at
 from .findings import Cause
 from .objects import Namespaced, Pod
@@ -18,7 +18,7 @@ _REVISION = "deployment.kubernetes.io/revision"
 _CANNOT_START = ("InvalidImageName", "CreateContainerConfigError")
 _CANNOT_PULL = ("not found", "unauthorized", "denied")
 _FIXES: dict[Kind, str] = {
-    "volume": "give its class a driver that offers ReadWriteMany at this size, or restore its PersistentVolume",
+    "volume": "run `pulumi up`, which binds a deleted claim to its storage again, or says what the class lacks",
     "service": "correct its image, model, arguments or secrets, and run `pulumi up`",
     "prefetch": "correct the image, or give its registry a login",
 }
@@ -80,6 +80,8 @@ def volume_row(cluster: Snapshot, claim: Object) -> WorkRow:
     row = partial(_row, claim, "volume", "pvc")
     phase, asked = claim["status"]["phase"], value_at(claim, "spec.resources.requests.storage")
     size = value_at(claim, "status.capacity.storage")
+    if is_terminating(claim):
+        return row("failing", "its claim was deleted, so no new pod can mount it")
     if phase == "Bound" and size == asked:
         return row("ready", f"{size}, bound")
     reason = "VolumeResizeFailed" if phase == "Bound" else "ProvisioningFailed"

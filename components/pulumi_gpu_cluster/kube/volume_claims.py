@@ -1,9 +1,14 @@
-"""The volume claims in a cluster, which no `pulumi up` may delete."""
+"""The volume claims and the ledger in a cluster, which no `pulumi up` may delete."""
 
+import os
 from collections.abc import Callable
 
 from ..errors import Problem, some
+from ..meter.names import CONFIG_MAPS, LEDGER
 from . import Kube, KubeError
+
+REPLACE = "GPU_CLUSTER_REPLACE"
+"""The variable that, set to 1, lets `pulumi up` replace a cluster that holds no data."""
 
 
 def volume_claims(kube: Kube, namespace: str | None = None) -> str:
@@ -17,15 +22,23 @@ def volume_claims(kube: Kube, namespace: str | None = None) -> str:
     return f"the volume {noun} {some(names, 5)}"
 
 
+def cluster_data(kube: Kube) -> str:
+    """Names the claims and the ledger that a cluster holds, for a message. Empty if it holds neither."""
+    ledger = "the ledger" if kube.get(f"{CONFIG_MAPS}/{LEDGER}") else ""
+    return " and ".join(filter(None, [volume_claims(kube), ledger]))
+
+
 def cluster_loss(connect: Callable[[], Kube], key: str) -> Problem | None:
     """Why the edit of `key`, which deletes this cluster, must be refused."""
+    fix = "undo the edit; or run `pulumi destroy`, which keeps the volumes and saves the ledger, and then `pulumi up`"
     try:
         with connect() as kube:
-            claims = volume_claims(kube)
+            data = cluster_data(kube)
     except KubeError as error:
-        message = f"this edit deletes the cluster, which may hold volume claims and does not answer ({error})"
-    else:
-        if not claims:
-            return None
-        message = f"this edit deletes the cluster, with {claims}"
-    return Problem(key, message, "undo the edit; or save the data, run `pulumi destroy`, and then `pulumi up`")
+        return Problem(key, f"this edit deletes the cluster, which may hold data and does not answer ({error})", fix)
+    if data:
+        return Problem(key, f"this edit deletes the cluster, with {data}", fix)
+    if os.environ.get(REPLACE) != "1":
+        fix = f"undo the edit; or, to replace the cluster, run `{REPLACE}=1 pulumi up`"
+        return Problem(key, "this edit deletes the cluster, with all that runs in it", fix)
+    return None

@@ -5,17 +5,22 @@ from contextlib import suppress
 
 import pulumi
 
-from ..addons.namespace import KEEPER_TYPE, stored_namespaces
+from ..addons.namespace import KEEPER_TYPE, NAMESPACE_TYPE, stored_namespaces
 from ..addons.volumes.claim import Claim, loss
+from ..addons.volumes.components import owner_label
 from ..addons.volumes.provider import CLAIM_TYPE
-from ..component import refuse
+from ..clouds.handle import Cluster
+from ..component import refuse, stop
 from ..errors import Problem
 from ..kube import Kube, KubeError
-from ..kube.volume_claims import cluster_loss, volume_claims
+from ..kube.volume_claims import cluster_data, cluster_loss, volume_claims
 from ..spec.stack import StackSpec
 from ..stackfile.addons import planned_namespaces
-from ..state.stored import StoredResource
+from ..stackfile.cost import charges, total
+from ..state.stored import StoredResource, stack_name, stored_resources
+from .bill import add_hooks
 from .history import COMPONENT_TYPE, History
+from .teardown import DATA_KEEPER_TYPE, DataKeeper, DataKeeperProvider
 
 _UPDATE_FIRST = "run `pulumi up` once without this edit; from then on the stack keeps such a namespace by itself"
 
@@ -62,6 +67,28 @@ class DataGuard:
         if self._to_delete or self._removed:
             kubeconfig.apply(check)
 
+    def refuse_forced_replacements(self) -> list[pulumi.ResourceTransformation]:
+        """Makes `--replace` fail for a resource whose deletion would take data along. No diff sees that flag."""
+        kubeconfig, stored = self._history.kubeconfig, {each.urn: each for each in self._history.resources}
+        if not kubeconfig:
+            return []
+        fleet = self._history.fleet
+        types = {NAMESPACE_TYPE, DATA_KEEPER_TYPE, *(fleet.cloud.data_types if fleet else ())}
+
+        def refuse_if_it_holds_data(args: pulumi.ResourceHookArgs) -> None:
+            old = stored.get(args.urn)
+            if not old:
+                return
+            with suppress(KubeError), Kube(kubeconfig, timeout=10) as kube:  # after an edit, the old cluster is gone
+                is_namespace = old.type == NAMESPACE_TYPE
+                data = volume_claims(kube, old.outputs["metadata"]["name"]) if is_namespace else cluster_data(kube)
+                if data:
+                    stop(old.name, f"replacing this could delete {data}", "leave it out of --replace")
+
+        options = pulumi.ResourceHookOptions(on_dry_run=True)
+        hook = pulumi.ResourceHook(f"{self._history.name}-keeps-data", refuse_if_it_holds_data, options)
+        return [add_hooks(pulumi.ResourceHookBinding(before_create=[hook]), lambda args: args.type_ in types)]
+
     def _owner_changes(self) -> Iterator[Problem]:
         """Pulumi deletes last, so the old owner would delete the namespace under the new one."""
         for name, planned in self._planned.items():
@@ -88,6 +115,24 @@ class DataGuard:
                     if _is_for_workloads(self._to_delete[name]):
                         fix = _UPDATE_FIRST
                     yield Problem("", message, fix)
+
+
+def create_keeper(stack: StackSpec, cluster: Cluster, history: History, opts: pulumi.ResourceOptions) -> DataKeeper:
+    """Declares the resource that guards the data in a destroy, for which no program runs."""
+    in_state = {str(Claim(**each.outputs["claim"])) for each in stored_resources() if each.type == CLAIM_TYPE}
+    lines = [charge for charge in charges(stack) if not charge.key.startswith("pools.")]
+    prices = ["price unknown" if each.price is None else f"${total([each]).low:,.2f}" for each in lines]
+    bill = [f"  {charge.key}: {price}" for charge, price in zip(lines, prices, strict=True)]
+    props = {
+        "volumes": {f"{volume.namespace}/{name}": volume.keep for name, volume in stack.volumes.items()},
+        "others": sorted(in_state - set(map(str, _volumes_in(history)))),
+        "owner": owner_label(),
+        "lasting": cluster.lasting_storage if cluster.owner else False,
+        "metered": bool(stack.needs_meter),
+        "bill": "\n".join([f"${total(lines).low:,.2f} an hour, besides any disks, load balancers and registry", *bill]),
+        "stack": stack_name(),
+    }
+    return DataKeeper(DataKeeperProvider(), f"{history.name}-data", cluster.kubeconfig, props, opts)
 
 
 def _volumes_in(history: History) -> Iterator[Claim]:

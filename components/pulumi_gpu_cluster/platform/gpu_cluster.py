@@ -97,12 +97,13 @@ class GpuCluster(Component):
             warnings = [each for each in warnings if each.key != "amd.metrics.serviceMonitor"]  # it may bring the CRD
         fleet = history.fleet or fleet_of(args.cluster.traits, [])
         bill = Bill(fleet, args, history) if fleet else None  # None where no cloud bills the stack
-        own = pulumi.ResourceOptions(transformations=[bill.log_around_requests()] if bill else [])
+        guard = DataGuard(args, history)
+        hooks = [*guard.refuse_forced_replacements(), *([bill.log_around_requests()] if bill else [])]
+        own = pulumi.ResourceOptions(transformations=hooks)
         super().__init__(COMPONENT_TYPE, name, None, pulumi.ResourceOptions.merge(opts, own))
         show_warnings(warnings, self)
         if bill:
             bill.start(self)
-        guard = DataGuard(args, history)
         guard.check_with_stored_credentials()
 
         self.cluster = self._create_cluster()
@@ -113,15 +114,18 @@ class GpuCluster(Component):
         stages = Stages(name, args, self.cluster, self)
         checks = preflight(args, history, self.kubeconfig, self.child(protect=False))
         if args.cluster.gpu_nodes_only:
+            checks = [*checks, *stages.keep_data(history)]
             nodes = {pool.name: self._add_pool(pool, [self.cluster, *checks]) for pool in args.all_pools}
             software = stages.before_pools([self.cluster, *nodes.values()], users_own)
             before_gate = {pool: [nodes[pool], *software[pool]] for pool in nodes}
         else:
             software = stages.before_pools([self.cluster], users_own)
+            checks = [*checks, *stages.keep_data(history)]
             nodes = {pool.name: self._add_pool(pool, [*software[pool.name], *checks]) for pool in args.all_pools}
             before_gate = {pool: [nodes[pool]] for pool in nodes}
         if bill and args.cluster.traits.creates_nodes:
             bill.create_destroy_notice(self, self.cluster, [*nodes.values()])
+        self.cluster.prepare_destroy(name, self.child(depends_on=[*nodes.values()], protect=False))
         gates = {pool.key: self._create_gate(pool, before_gate[pool.name]) for pool in args.all_pools}
 
         outputs = {"kubeconfig": self.kubeconfig, "pools": {pool.name: describe_pool(pool) for pool in args.all_pools}}

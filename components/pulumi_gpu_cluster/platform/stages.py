@@ -14,6 +14,9 @@ from ..component import Component
 from ..lazy import components_of
 from ..stackfile.addons import used_add_ons
 from .args import GpuClusterArgs
+from .data_loss import create_keeper
+from .history import History
+from .teardown import ANCHOR_LABEL
 
 Resources = list[pulumi.Resource]
 _Kind = TypeVar("_Kind", bound=pulumi.Resource)
@@ -36,16 +39,12 @@ class Stages:
 
     def __init__(self, name: str, stack: GpuClusterArgs, cluster: Cluster, parent: Component) -> None:
         self.outputs = {}
-        self._stack, self._cluster, self._parent = stack, cluster, parent
+        self._name, self._stack, self._cluster, self._parent = name, stack, cluster, parent
         self._context = partial(Context, name, stack, cluster, parent, self.outputs)
         self._add_ons = {add_on.key: add_on for add_on in used_add_ons(stack)}
         self._installed: dict[str, Installed] = {}
-        # Jobs and tests come after the pools, so on a borrowed cluster a destroy would need the API server before it
-        # reached the pools. They get an owner instead, which is created before the pools and so deleted after them.
-        # It is a ClusterRole with no rules, since only a cluster-scoped object can own objects of any namespace.
-        self._anchor = None
-        if not cluster.owner and any(add_on.stage is Stage.AFTER_GATE for add_on in self._add_ons.values()):
-            self._anchor = k8s.rbac.v1.ClusterRole(f"{name}-anchor", opts=in_cluster(cluster, parent, [cluster]))
+        self._declared: Resources = [cluster]
+        self._anchor: k8s.rbac.v1.ClusterRole | None = None
 
     def before_pools(
         self, after: Resources, users_own: Callable[[Resources], Resources] | None = None
@@ -62,12 +61,30 @@ class Stages:
         operators = self._install(self._of(Stage.OPERATORS), [*after, *theirs, *(resource for _, resource in first)])
         others = self._install(self._of(Stage.BEFORE_POOLS), after)
 
-        shared = [*after, *theirs, self._anchor] if self._anchor else [*after, *theirs]
+        shared = [*after, *theirs]
+        self._declared += [*theirs, *(resource for _, resource in [*first, *operators, *others])]
         pools = self._stack.all_pools
         own: dict[str, Resources] = {pool.key: [] for pool in pools}
         for key, resource in [*(operators or first), *others]:  # only the end of each chain: every pool stores this
             own.get(key, shared).append(resource)
         return {pool.name: [*shared, *own[pool.key]] for pool in pools}
+
+    def keep_data(self, history: History) -> Resources:
+        """Declares what a destroy reaches after the GPU pools, and before all that is declared so far.
+
+        Returns what the pools must depend on.
+        """
+        options = self._parent.child(depends_on=self._declared, protect=False)
+        keeper = create_keeper(self._stack, self._cluster, history, options)
+        if not self._of(Stage.AFTER_GATE):
+            return [keeper]
+        # Jobs and tests come after the pools, so a destroy would need the API server before it reached the pools.
+        # They get an owner instead, which is created before the pools and so deleted after them.
+        # It is a ClusterRole with no rules, since only a cluster-scoped object can own objects of any namespace.
+        metadata: Any = {"labels": {ANCHOR_LABEL: "true"}} if self._cluster.owner else None
+        options = in_cluster(self._cluster, self._parent, [keeper])
+        self._anchor = k8s.rbac.v1.ClusterRole(f"{self._name}-anchor", metadata=metadata, opts=options)
+        return [keeper, self._anchor]
 
     def after_gates(self, gates: Installed) -> dict[str, Resources]:
         """Installs the last stage. Returns, by the key of each pool, its gate and the steps that it got after that."""

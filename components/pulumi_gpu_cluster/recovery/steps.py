@@ -14,6 +14,7 @@ from ..state.cli import PulumiStack
 from .credentials import renew_kubeconfig
 from .deployment import plain, served_by
 from .objects import adopt_objects, disown_objects, unblock_releases
+from .volumes import keep_volumes
 
 
 def recover(stack: PulumiStack, new_kubeconfig: Path | None = None) -> None:
@@ -22,6 +23,7 @@ def recover(stack: PulumiStack, new_kubeconfig: Path | None = None) -> None:
     stack.pulumi("cancel", "--yes", check=False)  # fails where nothing is locked
     for operation in state["pending_operations"]:
         print(f"Interrupted while {operation['type']} {operation['resource']['urn'].rpartition('::')[2]}.")
+    keep_volumes(stack, state)
     for _, kubeconfig, context in _clusters(state):
         if refuses_credentials(kubeconfig, context):
             renew_kubeconfig(stack, kubeconfig, new_kubeconfig)
@@ -78,7 +80,10 @@ def _forget_contents(stack: PulumiStack, provider: dict[str, Any], unreachable: 
         fix = f"try again once it answers; if you know that it is gone, run `{command}`"
         raise Refusal(Problem("", f"the cluster cannot be reached, yet {reason}", fix))
     print("The cloud confirms that it is gone, so its contents leave the state.")
-    stack.refresh(served_by(provider, state["resources"]), PULUMI_K8S_DELETE_UNREACHABLE="true")
+    kubeconfig = plain(provider["inputs"])["kubeconfig"]
+    dynamic = [each for each in state["resources"] if each["type"].startswith("pulumi-python:dynamic/gpu-cluster:")]
+    connected = [each for each in dynamic if plain(each["inputs"]).get("kubeconfig") == kubeconfig]
+    stack.refresh([*served_by(provider, state["resources"]), *connected], PULUMI_K8S_DELETE_UNREACHABLE="true")
 
 
 def _adopt_pending(stack: PulumiStack, lost: list[dict[str, Any]]) -> None:

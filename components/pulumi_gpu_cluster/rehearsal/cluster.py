@@ -241,10 +241,15 @@ class SimulatedCluster:
             self.kube.post(f"{STORAGE}/storageclasses", body | fields)
 
     def add_named_classes(self, spec: StackSpec) -> None:
-        """Add the classes that the stack file's volumes take for granted."""
+        """Add the classes and PersistentVolumes that the stack file's volumes take for granted."""
         for volume in spec.volumes.values():
             if volume.storage_class and self.kubeconfig:
                 self.add_storage_class(volume.storage_class)
+                if volume.existing and not self.kube.get(f"/api/v1/persistentvolumes/{volume.existing}"):
+                    storage = {"capacity": {"storage": volume.size}, "accessModes": ["ReadWriteMany"]}
+                    storage["csi"] = {"driver": ANY_STORAGE, "volumeHandle": volume.existing}
+                    body = {"metadata": {"name": volume.existing}, "spec": storage}
+                    self.kube.post("/api/v1/persistentvolumes", body)
 
     def slow_pulls(self, image_part: str, seconds: float) -> None:
         """Make each node take this long for its first pull of an image whose name contains `image_part`."""

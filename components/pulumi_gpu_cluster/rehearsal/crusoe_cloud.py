@@ -182,12 +182,13 @@ class CrusoeAccount:
         else:
             self.kubernetes.install_add_on(name)
 
-    def add_disk(self, name: str, disk_type: str, size: str) -> str:
-        """Returns the id of the disk of this name, which is made in the running cluster's location unless it exists."""
+    def add_disk(self, name: str, disk_type: str, size: str, location: str = "") -> str:
+        """Makes a disk, by default in the running cluster's location, unless it has this name or id. Returns its id."""
         with self.lock:
-            disk = next((each for each in self.disks.values() if each["name"] == name), None)
-            location = self.clusters[self.running_cluster_id]["location"]
+            disk = next((each for each in self.disks.values() if name in (each["name"], each["id"])), None)
+            location = location or self.clusters[self.running_cluster_id]["location"]
             disk = disk or new_resource(name=name, type=disk_type, size=size, location=location, attached_to=[])
+            disk.setdefault("serial_number", uuid.uuid4().hex[:19].upper())
             self.disks[disk["id"]] = disk
             return str(disk["id"])
 

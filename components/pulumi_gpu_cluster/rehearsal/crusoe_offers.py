@@ -6,6 +6,7 @@ from ..catalog.charts import DEFAULT_KUBERNETES
 from ..spec.stack import StackSpec
 from .cluster import SimulatedCluster
 from .crusoe_cloud import CrusoeAccount, new_resource
+from .crusoe_storage import SHARED
 
 PROJECT = "00000000-0000-4000-8000-000000000001"
 FEATURES = ["node_taints", "ephemeral_storage_for_containerd"]
@@ -32,7 +33,7 @@ class CrusoeOffers(CrusoeAccount):
         self.provide_for(spec)
 
     def provide_for(self, spec: StackSpec) -> None:
-        """Also offer the version, project, location and instance types that this stack file names."""
+        """Also offer the version, project, location, instance types and disks that this stack file names."""
         self.spec = spec
         version = spec.cluster.version or DEFAULT_KUBERNETES
         if version.count(".") < 2:
@@ -47,6 +48,9 @@ class CrusoeOffers(CrusoeAccount):
                 self.locations.append(location)
                 self.networks[new_resource()["id"]] = location
         self.fabric_types = [instance_type for instance_type in self.types if on_fabric(instance_type)]
+        for volume in spec.volumes.values():
+            if volume.existing and not volume.storage_class:
+                self.add_disk(volume.existing, SHARED, f"{volume.gib}GiB", spec.cluster.location or "")
 
     def _available(self, instance_type: str) -> int:
         return max(self.capacity[instance_type] - self.in_use(instance_type), 0)

@@ -28,7 +28,11 @@ class CrusoeDriver(Driver):
             raise DriverError("access mode not supported: MULTI_NODE_MULTI_WRITER")
         return self._cloud.add_disk(uid_of(claim), self._type, self._size(gib))
 
-    def grow(self, handle: str, gib: int) -> None:
+    def attributes(self, handle: str) -> dict[str, str]:
+        disk = self._cloud.disks[handle]
+        return {"csi.crusoe.ai/disk-name": disk["name"], "csi.crusoe.ai/serial-number": disk["serial_number"]}
+
+    def grow(self, handle: str, gib: int, secrets: dict[str, str]) -> None:
         disk = self._cloud.disks[handle]
         if self._type != SHARED and disk["attached_to"]:
             raise DriverError("offline volume expansion failed: the volume is attached to one or more nodes")

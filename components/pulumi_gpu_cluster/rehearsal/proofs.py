@@ -4,7 +4,7 @@ import time
 from collections import Counter
 
 from ..errors import Problem, Refusal
-from ..kube import NODES, Kube, label_selector, name_of, uid_of
+from ..kube import NODES, Kube, Object, label_selector, name_of, uid_of
 from ..spec.pools import GpuPool
 from .observation import ALL_PODS, gpus_of
 from .stack import Rehearsal
@@ -61,7 +61,8 @@ def kept_storage(rehearsal: Rehearsal) -> dict[str, list[str]]:
         claim = volume.keep and kube.get(f"/api/v1/namespaces/{volume.namespace}/persistentvolumeclaims/{name}")
         if claim:
             bound = kube.get(f"/api/v1/persistentvolumes/{claim['spec'].get('volumeName')}")
-            marks = [uid_of(claim), *(bound["spec"]["csi"]["volumeHandle"].split("#")[:1] if bound else ())]
+            csi: Object = bound["spec"]["csi"] if bound else {"volumeHandle": uid_of(claim)}
+            marks = [csi["volumeHandle"].partition("#")[0], *csi.get("volumeAttributes", {}).values()]
             items = (item for item in rehearsal.cloud.inventory() if "/roleAssignments/" not in item)
             kept[name] = [item for item in items if any(mark in item for mark in marks)]
     return kept
@@ -71,7 +72,7 @@ def destroy_leaves_nothing(rehearsal: Rehearsal) -> int:
     """Destroy the stack, protected or not. Only kept volumes may stay. Returns the number of resources deleted."""
     kept = kept_storage(rehearsal) if rehearsal.cluster.kubeconfig else {}
     rehearsal.pulumi("state", "unprotect", "--all").check()
-    result = rehearsal.destroy()
+    result = rehearsal.pulumi("destroy", "--skip-preview", env={"GPU_CLUSTER_DELETE_DATA": "1"}).check()
     left = rehearsal.cloud.inventory()
     for name, items in kept.items():
         if set(items) - set(left):

@@ -1,1 +1,1 @@
-"""Storage that every node can write at once, and that no edit deletes."""
+"""Storage that every node can write at once, and that stays unless its owner gives it up."""

@@ -8,9 +8,11 @@ import pulumi
 from ...component import Component, TextInput
 from ...spec.base import Amount, Name, Seconds
 from ...spec.charge import HOURS_A_MONTH
+from ...state.stored import stack_name
 from ..context import Context, Installed
 from .definition import charge
 from .keys import VolumeSettings, spelt
+from .policy import protect_claims
 from .provider import VolumeClaim, VolumeClaimProvider
 
 
@@ -34,7 +36,11 @@ class VolumeArgs(VolumeSettings):
     removal: TextInput = ""
     """How to delete storage that stays, for that note."""
     cloud_deletes: bool = False
-    """Whether another resource deletes the storage if the cluster does not, so that no such note is needed."""
+    """Whether another resource deletes the storage unless it has `keep`, so that no such note is needed."""
+    source: Any = None
+    """With `existing`, the spec of a PersistentVolume to make for it. Default: `existing` names one in the cluster."""
+    lasting: Any = None
+    """If the cluster is deleted with this component, which storage outlives it, for that note."""
 
 
 class VolumeSummary(TypedDict):
@@ -51,7 +57,8 @@ class VolumeSummary(TypedDict):
 class Volume(Component):
     """A PersistentVolumeClaim that many nodes can write at once. It grows in place, and is never replaced.
 
-    An edit that would lose its data is refused. By default the claim stays when the component is deleted.
+    An edit that would lose its data is refused, and a claim that was deleted is bound to its storage again.
+    By default the claim stays when the component is deleted.
     """
 
     summary: VolumeSummary
@@ -61,13 +68,16 @@ class Volume(Component):
         super().__init__("gpu-cluster:addons:Volume", name, None, opts)
         place = {"name": args.name, "namespace": args.namespace, "storageClass": args.storage_class}
         props = {
-            "claim": place | {"gib": args.gib, "keep": args.keep},
-            "owner": hashlib.sha256(f"{pulumi.get_project()}/{pulumi.get_stack()}".encode()).hexdigest()[:12],
+            "claim": place | {"gib": args.gib, "keep": args.keep, "existing": args.existing},
+            "owner": owner_label(),
+            "stack": stack_name(),
             "seconds": args.timeout_seconds,
             "deletes": args.delete_with_component,
             "monthlyPrice": (args.hourly_price or 0) * HOURS_A_MONTH,
             "removal": args.removal,
             "cloudDeletes": args.cloud_deletes,
+            "source": args.source,
+            "lasting": args.lasting,
         }
         claim = VolumeClaim(VolumeClaimProvider(), f"{name}-claim", args.kubeconfig, props, self.child())
         self.summary = {
@@ -78,22 +88,35 @@ class Volume(Component):
         self.register_outputs(dict(self.summary))
 
 
+def owner_label() -> str:
+    """The value of the label by which a stack knows its own claims and PersistentVolumes."""
+    return hashlib.sha256(f"{pulumi.get_project()}/{pulumi.get_stack()}".encode()).hexdigest()[:12]
+
+
 def install(context: Context) -> Installed:
     stack, cluster, installed = context.stack, context.cluster, Installed()
     summaries = context.outputs["volumes"] = {}
+    policy_options = context.stage_options.merge(pulumi.ResourceOptions(deleted_with=cluster.owner))
+    installed["volumes"] = protect_claims(f"{context.prefix}-volumes", policy_options)
     for name, volume in stack.volumes.items():
-        resource_name, keep = f"{context.prefix}-{name}", volume.keep or cluster.outlives_stack
+        resource_name = f"{context.prefix}-{name}"
         storage: dict[str, Any] = {"storage_class": volume.storage_class}
         after = []
         if not volume.storage_class:
-            made = cluster.add_storage(resource_name, name, keep, context.parent.child())
-            storage = {"storage_class": made.name, "removal": made.removal, "cloud_deletes": made.cloud_deletes}
+            if volume.existing:
+                made = cluster.find_storage(resource_name, name, volume.existing, context.parent.child())
+            else:
+                made = cluster.add_storage(resource_name, name, volume.keep, context.parent.child())
+            storage = {"removal": made.removal, "cloud_deletes": made.cloud_deletes, "source": made.source}
+            storage["storage_class"] = made.name
             after.append(made.resource)
         args = VolumeArgs(
             name=name,
             namespace=volume.namespace,
             size=volume.size,
-            keep=keep,
+            keep=volume.keep,
+            existing=volume.existing,
+            lasting=cluster.lasting_storage if cluster.owner else None,
             kubeconfig=cluster.kubeconfig,
             timeout_seconds=stack.gate.timeout_seconds,
             delete_with_component=True,  # GpuCluster refuses the edit that would

@@ -25,16 +25,18 @@ class VolumesAddOn(AddOn):
     uninstall_before_cluster = True
 
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
-        cloud = stack.cluster.traits
+        cloud, users = stack.cluster.traits, dict[str, str]()
         for name, volume in stack.volumes.items():
             key, storage = f"volumes.{name}", cloud.storage_of(volume.storage_class)
             if volume.team and volume.team not in stack.teams:
                 yield Problem(f"{key}.team", f"there is no team {volume.team}", suggestion(volume.team, stack.teams))
-            if storage:
+            if storage and not volume.existing:
                 yield from _size_problems(f"{key}.size", volume.gib, storage)
-            elif not volume.storage_class:
+            elif not storage and not volume.storage_class:
                 message = f"the stack knows no storage of {cloud.title} that many nodes can write"
                 yield Problem(f"{key}.storageClass", message, "name a class that offers ReadWriteMany")
+            if volume.existing and (first := users.setdefault(volume.existing, name)) != name:
+                yield Problem(f"{key}.existing", f"volumes.{first} has the same storage", "keep one of the two")
             yield from cloud.volume_problems(stack.cluster, key, volume)
 
     def charges(self, stack: StackSpec) -> list[Charge]:
@@ -52,6 +54,9 @@ class VolumesAddOn(AddOn):
                 yield Change("refused", "volume-moved", f"{key}.team", _WHILE_CLAIMED)
             if old.storage_class != new.storage_class:
                 yield Change("refused", "volume-moved", f"{key}.storageClass", _WHILE_CLAIMED)
+            if old.existing != new.existing:
+                message = f"{_WHILE_CLAIMED} That is, unless this names the storage that the volume already has."
+                yield Change("refused", "volume-moved", f"{key}.existing", message)
             if new.gib < old.gib:
                 yield Change("refused", "volume-shrunk", f"{key}.size", f"A volume cannot shrink. {_WHILE_CLAIMED}")
             elif new.gib > old.gib:

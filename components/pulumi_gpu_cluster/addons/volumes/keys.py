@@ -1,10 +1,16 @@
 """The keys of an entry of `volumes`."""
 
 from math import ceil
+from typing import Annotated, Self
 
-from ...spec.base import Amount, Model, Name
+from pydantic import model_validator
+
+from ...errors import InvalidValue
+from ...spec.base import Amount, Model, Name, Text, matching
 from ...spec.quantities import Memory, gibibytes
 from ...spec.secrets import ObjectName
+
+_Storage = Annotated[Text, matching(r"[\w(][\w.()#-]{0,252}", "a share, a disk or a PersistentVolume, by its name")]
 
 
 class VolumeSettings(Model):
@@ -12,8 +18,16 @@ class VolumeSettings(Model):
 
     size: Memory
     """Its size, such as 500Gi or 2Ti. It can grow, and never shrink."""
-    keep: bool = False
-    """Make `pulumi destroy` leave its storage, which then goes on billing."""
+    keep: bool = True
+    """Its storage outlives the stack, and goes on billing. `false` lets `pulumi destroy` delete it."""
+    existing: _Storage | None = None
+    """Storage to mount in place of new storage, as an earlier `pulumi destroy` named it. It is never deleted."""
+
+    @model_validator(mode="after")
+    def _existing_is_kept(self) -> Self:
+        if self.existing and not self.keep:
+            raise InvalidValue("the stack never deletes `existing` storage", "remove `keep`", "keep")
+        return self
 
     @property
     def gib(self) -> int:

@@ -9,7 +9,7 @@ from pulumi_azure_native import authorization, resources
 
 from ...addons.teams.keys import Members
 from ...catalog.storage import AZURE_FILES
-from ...component import TextInput, check, refuse, stop
+from ...component import TextInput, check, is_alone, refuse, stop
 from ...errors import Problem
 from ...providers.base import Properties
 from ...spec.cloud_name import CloudName
@@ -17,6 +17,7 @@ from ...spec.pools import GpuPool
 from ..handle import Cluster, ClusterArgs, RegistryLogin, StorageClass
 from ..rules import cluster_problems
 from . import rules
+from .disruption_budgets import BudgetRemoval, BudgetRemovalProvider
 from .drift import existing_cluster_problems, system_pool_problems
 from .features import infiniband_problems
 from .keys import AksSpec
@@ -27,12 +28,12 @@ from .members import principal_types
 from .pool import AksNodePool, AksNodePoolArgs
 from .preflight import preflight
 from .registry import AksRegistry, AksRegistryArgs
+from .shares import SMB_OPTIONS, existing_share
 
 CLUSTER_USER = "4abbcc35-e782-43d8-92c5-2d3f1bd2253f"
 """The built-in Azure Kubernetes Service Cluster User Role."""
 STORAGE_ACCOUNT_CONTRIBUTOR = "17d1049b-9a84-46fb-8f53-869881c3d3ab"
-# Hugging Face's cache needs symbolic links, and SQLite and others take locks that SMB would make mandatory.
-_SMB_OPTIONS = ["dir_mode=0777", "file_mode=0777", "mfsymlinks", "cache=strict", "nosharesock", "actimeo=30", "nobrl"]
+_CSI_DRIVERS = ["blob.csi.azure.com", "disk.csi.azure.com", AZURE_FILES.driver]
 
 
 class AksArgs(AksSpec):
@@ -62,7 +63,7 @@ class AksCluster(Cluster):
     def __init__(self, name: str, args: AksClusterArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         check(cluster_problems("aks", args, args.pools), opts)
         super().__init__("gpu-cluster:aks:AksCluster", name, None, opts)
-        self._args = args
+        self._args, self._is_alone = args, is_alone(opts)
         self._tags = args.aks.tags | owner_tag(name)
         self.location: TextInput = args.location or ""
         self._operations: list[pulumi.Resource] = []
@@ -90,12 +91,19 @@ class AksCluster(Cluster):
         )
         # Depend on every earlier operation: the engine deletes two pools at once unless one depends on the other.
         # A cluster can be deleted, with its pools, even while it is stopped or a disruption budget forbids a drain.
+        # GpuCluster may keep its cluster for the sake of data, so there each pool must go by itself.
         serialized = pulumi.ResourceOptions(
-            depends_on=[*self._operations], protect=spec.protect or None, deleted_with=self.owner
+            depends_on=[*self._operations],
+            protect=spec.protect or None,
+            deleted_with=self.owner if self._is_alone else None,
         )
         added = AksNodePool(name, args, opts.merge(serialized))
         self._operations.append(added)
         return added
+
+    def prepare_destroy(self, name: str, opts: pulumi.ResourceOptions) -> None:
+        if self.owner:
+            BudgetRemoval(BudgetRemovalProvider(), f"{name}-disruption-budgets", self.kubeconfig, {}, opts)
 
     def add_registry(self, name: str, repository: str, opts: pulumi.ResourceOptions) -> RegistryLogin:
         args = AksRegistryArgs(
@@ -125,9 +133,14 @@ class AksCluster(Cluster):
             opts.merge(pulumi.ResourceOptions(depends_on=[grant])),
             provisioner=AZURE_FILES.driver,
             parameters={"skuName": "Premium_LRS", "resourceGroup": group_name},
-            mount_options=_SMB_OPTIONS,
+            mount_options=SMB_OPTIONS,
         )
         return StorageClass(*made, removal=group_name.apply("az group delete --name {}".format), cloud_deletes=True)
+
+    def find_storage(self, name: str, volume: str, existing: str, opts: pulumi.ResourceOptions) -> StorageClass:
+        made = self._storage_class(name, volume, opts, provisioner=AZURE_FILES.driver)
+        source = existing_share(name, volume, existing, self, self._in_cluster(opts))
+        return StorageClass(*made, removal="", source=source)
 
     def _role(self, role_id: str) -> pulumi.Output[str]:
         subscription = self._id.apply(lambda id: id.partition("/resourcegroups/")[0])
@@ -155,6 +168,8 @@ class AksCluster(Cluster):
         self.resource_group = pulumi.Output.from_input(created.group)
         self._live = self._checked(created.name)
         self.cluster_name = pulumi.Output.all(created.name, self._live).apply(lambda both: str(both[0]))
+        own_group = self._live.apply(lambda live: live.get("nodeResourceGroup", ""))
+        self.lasting_storage = {"drivers": _CSI_DRIVERS, "exceptGroup": own_group, "listed": False}
         self._id = created.cluster.id.apply(str.lower)
         return pulumi.Output.concat(self._id, "#", created.generation)
 

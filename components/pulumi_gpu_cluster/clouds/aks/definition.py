@@ -73,6 +73,7 @@ class AksCloud(Cloud):
 
     resource_types = ("azure-native:",)
     cluster_type = "azure-native:containerservice:ManagedCluster"
+    data_types = (cluster_type, "azure-native:resources:ResourceGroup")
     pool_type = "azure-native:containerservice:AgentPool"
 
     problems = staticmethod(rules.problems)

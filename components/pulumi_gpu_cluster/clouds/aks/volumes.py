@@ -1,5 +1,6 @@
 """What the storage classes that AKS comes with cannot do for a volume."""
 
+import re
 from collections.abc import Iterator
 
 from ...addons.volumes.keys import VolumeSpec
@@ -14,7 +15,12 @@ def volume_problems(cluster: ClusterSpec, key: str, volume: VolumeSpec) -> Itera
     if volume.storage_class in DISK_CLASSES:
         message = f"{volume.storage_class} gives an Azure disk, which only one node can write"
         yield Problem(f"{key}.storageClass", message, "leave it out, to get Azure Files")
+    elif volume.existing:
+        if not volume.storage_class and not re.fullmatch(r"[^#]+#[a-z0-9]{3,24}#[a-z0-9-]{3,63}", volume.existing):
+            fix = "write it as group#account#share; for a PersistentVolume of the cluster, also give its storageClass"
+            yield Problem(f"{key}.existing", "this names no Azure file share", fix)
     elif volume.storage_class and volume.keep and not cluster.borrowed:
-        message = "AKS deletes the storage in the cluster's node resource group along with the cluster"
+        message = "storage in the cluster's node resource group goes with the cluster, so `pulumi destroy` stops at it"
         fix = "leave storageClass out, or use a class that names a resource group of your own"
-        yield Problem(f"{key}.keep", message, fix, warning=volume.storage_class not in FILE_CLASSES)
+        cannot_be_kept = volume.storage_class in FILE_CLASSES and "keep" in volume.model_fields_set
+        yield Problem(f"{key}.keep", message, fix, warning=not cannot_be_kept)

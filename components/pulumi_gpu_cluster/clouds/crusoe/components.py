@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from dataclasses import replace
 from typing import Any, Literal
 
 import pulumi
@@ -17,7 +18,7 @@ from ...spec.pools import SYSTEM_POOL, GpuPool
 from ...state.stored import stack_name, stored_resources
 from ..handle import Cluster, ClusterArgs, ClusterRequest, StorageClass
 from ..rules import cluster_problems, node_pool_problems
-from . import autoscaler, cluster_providers, pool_providers, rules
+from . import autoscaler, cluster_providers, pool_providers, rules, storage
 from .checks import NETWORK_ADD_ON
 from .definition import CrusoeCloud
 from .fleet import CrusoeFleet
@@ -73,6 +74,7 @@ class CrusoeCluster(Cluster):
     """The cluster's id at Crusoe."""
     args: CrusoeClusterArgs
     """The arguments that the cluster was declared with."""
+    lasting_storage = {"drivers": storage.CSI_DRIVERS, "exceptGroup": "", "listed": True}
 
     def __init__(self, name: str, args: CrusoeClusterArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         check(cluster_problems("crusoe", args, args.pools), opts)
@@ -160,6 +162,11 @@ class CrusoeCluster(Cluster):
         return StorageClass(
             *made, removal="see `crusoe storage disks list`, and run `crusoe storage disks delete NAME`"
         )
+
+    def find_storage(self, name: str, volume: str, existing: str, opts: pulumi.ResourceOptions) -> StorageClass:
+        location = self.args.location or ""
+        source = self._claim.account.apply(lambda account: storage.existing_disk(volume, existing, account, location))
+        return replace(self.add_storage(name, volume, True, opts), source=source)
 
     def _declare_pool(self, parent: Component, name: str, layout: PoolLayout) -> tuple[_PoolClaim, _Nodes]:
         own, protect = self.args.crusoe, self.args.protect or None

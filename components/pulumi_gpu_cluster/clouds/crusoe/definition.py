@@ -46,6 +46,7 @@ class CrusoeCloud(Cloud):
 
     resource_types = ("pulumi-python:dynamic/crusoe:",)
     cluster_type = "pulumi-python:dynamic/crusoe:Cluster"
+    data_types = (cluster_type, "pulumi-python:dynamic/crusoe:ClusterClaim")
     pool_type = "pulumi-python:dynamic/crusoe:NodePool"
 
     problems = staticmethod(rules.problems)

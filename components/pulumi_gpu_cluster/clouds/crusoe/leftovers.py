@@ -10,12 +10,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 
+from ...catalog.storage import CRUSOE_SHARED_DISKS
 from ...kube import KubeError, Object, uid_of
 from . import credentials
 from .api import CrusoeError, Project, models
 from .api.project import DISKS, LOAD_BALANCERS, Kind
+from .storage import CSI_DRIVERS, SHARED, gib_of
 
-_CSI_DRIVERS = ("ssd.csi.crusoe.ai", "fs.csi.crusoe.ai")
 _CLAIM_UID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SERVICE_NAME = re.compile(r".+-[0-9a-f]{8}")
 _deleted_vms: dict[str, list[models.Vm]] = defaultdict(list)
@@ -57,7 +58,7 @@ def clear(project: Project, cluster: models.KubernetesCluster, *, delete_disks: 
     by_disk = {}
     for volume in volumes:
         csi = volume["spec"].get("csi", {})
-        if csi.get("driver") in _CSI_DRIVERS:
+        if csi.get("driver") in CSI_DRIVERS:
             by_disk[csi["volumeHandle"]] = volume
     for disk in disks:
         if disk["id"] in by_disk:
@@ -138,7 +139,14 @@ def _unlisted(project: Project, kind: str, error: CrusoeError) -> str:
 
 def _disk_stays(project: Project, disk: models.Disk, why: str) -> str:
     command = project.command("storage disks delete", disk["name"])
-    return f"the disk {disk['name']} ({disk['size']} {disk['type']}) stays and bills: {why}\n  to delete it: {command}"
+    price, mount = "at Crusoe's price for its size", f"name the disk {disk['id']} in a PersistentVolume, or attach it"
+    if disk["type"] == SHARED:
+        price = f"about ${gib_of(disk) * CRUSOE_SHARED_DISKS.monthly_price:,.2f} a month"
+        mount = f'give an entry of `volumes` `existing: "{disk["id"]}"`'
+    return (
+        f"the disk {disk['name']} ({disk['size']} {disk['type']}) stays and bills, {price}: {why}\n"
+        f"  to mount it again: {mount}\n  to delete it: {command}"
+    )
 
 
 def _balancer_stays(project: Project, balancer: models.LoadBalancer, why: str) -> str:

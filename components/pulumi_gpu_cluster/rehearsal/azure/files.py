@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ...kube import Object, uid_of
+from ...kube import Object, namespace_of, uid_of
 from ..simulation.storage_driver import Driver, DriverError
 from .kinds import CLUSTER, GROUP, ROLE, arm_id, grant
 
@@ -16,6 +16,11 @@ _MAY_MAKE_ACCOUNTS = ("17d1049b-9a84-46fb-8f53-869881c3d3ab", "b24988ac-6180-42a
 _MOST_GIB = 102_400
 
 
+def _share(handle: str) -> str:
+    """The group, account and share with which a handle starts."""
+    return "#".join(handle.split("#")[:3])
+
+
 class FilesDriver(Driver):
     """Makes file shares in the class's resource group, or else in the cluster's node resource group."""
 
@@ -25,19 +30,21 @@ class FilesDriver(Driver):
     def create(self, claim: Object, gib: int, parameters: dict[str, str]) -> str:
         (cluster,) = self._azure.all(CLUSTER)
         group = parameters.get("resourceGroup") or cluster["nodeResourceGroup"]
-        handle = f"{group}#simulated#pvc-{uid_of(claim)}"
-        self.grow(handle, max(gib, 100) if parameters.get("skuName", "").startswith("Premium_") else gib)
+        handle = f"{group}#simulated#pvc-{uid_of(claim)}###{namespace_of(claim)}"
+        self.grow(handle, max(gib, 100) if parameters.get("skuName", "").startswith("Premium_") else gib, {})
         return handle
 
-    def grow(self, handle: str, gib: int) -> None:
-        self._authorize(handle)
+    def grow(self, handle: str, gib: int, secrets: dict[str, str]) -> None:
+        """With the account's key the driver needs no right of its own."""
+        if secrets.get("azurestorageaccountkey") != self._azure.storage_key:
+            self._authorize(handle)
         if gib > _MOST_GIB:
             raise DriverError(f"InvalidHeaderValue: a share cannot have {gib} GiB")
-        self._azure.file_shares[handle] = gib
+        self._azure.file_shares[_share(handle)] = gib
 
     def delete(self, handle: str) -> None:
         self._authorize(handle)
-        self._azure.file_shares.pop(handle, None)
+        self._azure.file_shares.pop(_share(handle), None)
 
     def _authorize(self, handle: str) -> None:
         group = handle.partition("#")[0]

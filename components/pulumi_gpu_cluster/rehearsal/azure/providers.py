@@ -102,6 +102,13 @@ class AzureNative(Plugin):
             case "listRegistryCredentials":
                 password = {"name": "password", "value": azure.registry_password}
                 return {"username": azure.get(REGISTRY, args)["name"], "passwords": [password]}
+            case "getFileShare":
+                gib = azure.file_shares.get("{resourceGroupName}#{accountName}#{shareName}".format(**args))
+                if gib:
+                    return {"name": args["shareName"], "shareQuota": gib, "enabledProtocols": "SMB"}
+                raise ArmError(404, "ShareNotFound", "The specified share does not exist.")
+            case "listStorageAccountKeys":
+                return {"keys": [{"keyName": "key1", "value": azure.storage_key}]}
         kind = function.removeprefix("get")
         if kind in (GROUP, CLUSTER, POOL, REGISTRY, IDENTITY):
             return azure.get(kind, args)

@@ -37,7 +37,9 @@ class Subscription:
         self.principals: dict[str, str] = {}
         """The type of each Entra ID principal, by object id. One that is not listed has whichever type is asked for."""
         self.file_shares: dict[str, int] = {}
-        """The GiB of each Azure file share, by its CSI handle, which starts with its resource group."""
+        """The GiB of each Azure file share, by its group, account and name, joined by #."""
+        self.storage_key = secrets.token_hex(16)
+        """The key of every storage account."""
         self.pool_seconds = 0.2
         """How long a pool operation keeps its cluster busy."""
         self.on_accepted: Callable[[str, str], None] = lambda kind, name: None
@@ -73,6 +75,7 @@ class Subscription:
         self.sizes |= compute.sizes_for(spec)
         self.versions.append(spec.cluster.version or DEFAULT_KUBERNETES)
         self._create_named_group()
+        self._create_named_shares()
 
     def all(self, kind: str) -> list[Properties]:
         return [self._with_live_state(*entry) for entry in list(self._resources.values()) if entry[0] == kind]
@@ -160,6 +163,7 @@ class Subscription:
         """Create the resource group or the cluster that the stack file says already exists."""
         spec, aks = self._spec, self._spec.cluster.aks
         self._create_named_group()
+        self._create_named_shares()
         if aks.existing:
             pool = {"name": "nodepool1", "mode": "System", "vmSize": spec.cluster.system_instance_type, "count": 2}
             version = spec.cluster.version or DEFAULT_KUBERNETES
@@ -177,6 +181,11 @@ class Subscription:
     def _create_named_group(self) -> None:
         if self._spec.cluster.aks.resource_group and not self.find(arm_id(GROUP, self._place)):
             self._preexisting.add(self.put(GROUP, self._place)["id"].lower())
+
+    def _create_named_shares(self) -> None:
+        for volume in self._spec.volumes.values():
+            if volume.existing and not volume.storage_class:
+                self.file_shares.setdefault(volume.existing, volume.gib)
 
     def _store(self, kind: str, resource: Properties) -> None:
         self._resources[resource["id"].lower()] = kind, resource

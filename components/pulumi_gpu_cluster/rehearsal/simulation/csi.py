@@ -3,6 +3,7 @@
 They follow kubernetes-csi/external-provisioner and external-resizer. Kubernetes' own controller does the binding.
 """
 
+from base64 import b64decode
 from math import ceil
 
 from kubernetes.utils import parse_quantity
@@ -18,10 +19,12 @@ def reconcile(world: World) -> None:
     if not world.hosts:  # the sidecars need a node
         return
     for claim in world.api.all("persistentvolumeclaims"):
+        volume = world.api.find("persistentvolumes", claim["spec"].get("volumeName") or f"pvc-{uid_of(claim)}")
         driver = annotations_of(claim).get("volume.kubernetes.io/storage-provisioner", "")
+        if volume:  # the resizer also serves a volume that was made by hand
+            driver = volume["spec"].get("csi", {}).get("driver")
         if driver not in world.csi_drivers or is_terminating(claim):
             continue
-        volume = world.api.find("persistentvolumes", f"pvc-{uid_of(claim)}")
         try:
             if volume:
                 _grow(world, world.csi_drivers[driver], claim, volume)
@@ -55,6 +58,7 @@ def _provision(world: World, driver: str, claim: Object) -> None:
         return
     gib = _gib(spec["resources"]["requests"])
     handle = world.csi_drivers[driver].create(claim, gib, storage_class.get("parameters", {}))
+    attributes = world.csi_drivers[driver].attributes(handle)
     volume = {
         "metadata": {"name": f"pvc-{metadata['uid']}", "annotations": {PROVISIONED_BY: driver}},
         "spec": {
@@ -63,7 +67,7 @@ def _provision(world: World, driver: str, claim: Object) -> None:
             "storageClassName": spec["storageClassName"],
             "persistentVolumeReclaimPolicy": storage_class["reclaimPolicy"],
             "claimRef": {key: metadata[key] for key in ("namespace", "name", "uid")},
-            "csi": {"driver": driver, "volumeHandle": handle},
+            "csi": {"driver": driver, "volumeHandle": handle, "volumeAttributes": attributes},
         },
     }
     world.api.create("persistentvolumes", volume)
@@ -72,7 +76,11 @@ def _provision(world: World, driver: str, claim: Object) -> None:
 def _grow(world: World, driver: Driver, claim: Object, volume: Object) -> None:
     gib = _gib(claim["spec"]["resources"]["requests"])
     if claim["status"]["phase"] == "Bound" and gib > _gib(claim["status"]["capacity"]):
-        driver.grow(volume["spec"]["csi"]["volumeHandle"], gib)
+        csi = volume["spec"]["csi"]
+        named = csi.get("controllerExpandSecretRef")
+        secret = named and world.api.read("secrets", named["name"], named["namespace"])
+        secrets = {key: b64decode(value).decode() for key, value in (secret or {}).get("data", {}).items()}
+        driver.grow(csi["volumeHandle"], gib, secrets)
         capacity = {"capacity": {"storage": f"{gib}Gi"}}
         world.api.patch("persistentvolumes", volume, {"spec": capacity})
         world.api.patch("persistentvolumeclaims", claim, {"status": capacity}, "/status")

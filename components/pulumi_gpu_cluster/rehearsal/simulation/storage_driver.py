@@ -17,8 +17,12 @@ class Driver:
         """Returns the volume's handle."""
         return uid_of(claim)
 
-    def grow(self, handle: str, gib: int) -> None:
-        pass
+    def attributes(self, handle: str) -> dict[str, str]:
+        """The `volumeAttributes` of the volume's PersistentVolume."""
+        return {}
+
+    def grow(self, handle: str, gib: int, secrets: dict[str, str]) -> None:
+        """`secrets` is the content of the Secret that the PersistentVolume names for this, if any."""
 
     def delete(self, handle: str) -> None:
         pass

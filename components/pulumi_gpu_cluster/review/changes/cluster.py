@@ -7,7 +7,10 @@ from ...spec.cluster import ClusterSpec
 from ...spec.stack import StackSpec
 from ...stackfile.addons import planned_namespaces
 
-_ALL_IS_LOST = "Everything that runs in it is lost. `pulumi up` refuses this while the cluster holds a volume claim."
+_ALL_IS_LOST = (
+    "Everything that runs in it is lost. `pulumi up` needs GPU_CLUSTER_REPLACE=1 for this, and refuses it while the "
+    "cluster holds a volume claim or a ledger."
+)
 _IMAGES_MOVED = (
     "Every operator and device plugin restarts with an image from the new place, and NVIDIA's driver, if the "
     "stack runs it, is loaded again. Nodes offer no GPUs meanwhile, and none at all if an image is missing there."

@@ -76,6 +76,7 @@ class Disk(TypedDict):
     name: str
     type: str
     size: str
+    serial_number: str
     created_at: str
     attached_to: list[dict[str, str]] | None
 

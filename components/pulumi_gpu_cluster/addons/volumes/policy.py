@@ -1,0 +1,40 @@
+"""Keeps members from deleting a stack's volume claims, and from putting their own data beside a volume's."""
+
+from typing import Any
+
+import pulumi
+import pulumi_kubernetes as k8s
+
+from ...catalog.storage import CLASS_PREFIX
+from ...catalog.work import VOLUME_LABEL
+
+_IS_ADMINISTRATOR = "authorizer.group('').resource('persistentvolumes').check('delete').allowed()"
+_LABEL = f"metadata.?labels[?'{VOLUME_LABEL}']"
+_RULES = {
+    "this claim is a volume of the stack: only an administrator may delete it, or change its owners or its label": (
+        f"oldObject == null || !oldObject.{_LABEL}.hasValue() || (object != null && object.{_LABEL} == "
+        f"oldObject.{_LABEL} && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences)"
+    ),
+    "this class serves one volume of the stack, and is deleted with it: use another of `kubectl get storageclass`": (
+        f"oldObject != null || !object.spec.?storageClassName.orValue('').startsWith('{CLASS_PREFIX}')"
+    ),
+}
+
+
+def protect_claims(name: str, opts: pulumi.ResourceOptions) -> pulumi.Resource:
+    """Declares the admission policy. Returns what puts it in force."""
+    claims: Any = {"api_groups": [""], "api_versions": ["v1"], "resources": ["persistentvolumeclaims"]}
+    policy = k8s.admissionregistration.v1.ValidatingAdmissionPolicy(
+        name,
+        spec={
+            "match_constraints": {"resource_rules": [claims | {"operations": ["CREATE", "UPDATE", "DELETE"]}]},
+            "validations": [
+                {"expression": f"{rule} || {_IS_ADMINISTRATOR}", "message": message, "reason": "Forbidden"}
+                for message, rule in _RULES.items()
+            ],
+        },
+        opts=opts,
+    )
+    return k8s.admissionregistration.v1.ValidatingAdmissionPolicyBinding(
+        name, spec={"policy_name": policy.metadata.name, "validation_actions": ["Deny"]}, opts=opts
+    )

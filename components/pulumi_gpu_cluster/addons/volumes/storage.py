@@ -1,0 +1,83 @@
+"""The PersistentVolume behind a claim: finding it, retaining it, and telling the user of one that stays."""
+
+import json
+import shlex
+from typing import TypedDict
+
+from ...catalog.storage import SHARED_STORAGE
+from ...catalog.work import VOLUME_LABEL
+from ...kube import Kube, Object, annotations_of, name_of
+from .keys import spelt
+
+VOLUMES = "/api/v1/persistentvolumes"
+
+
+class LastingStorage(TypedDict):
+    """Which storage outlives a cluster that the stack deletes."""
+
+    drivers: list[str]
+    """The CSI drivers whose storage does."""
+    exceptGroup: str
+    """A resource group that goes with the cluster, and with all that these drivers have made in it."""
+    listed: bool
+    """Whether the cluster's own deletion finds that storage and names it, even without the API server."""
+
+
+def gib_of(resources: Object) -> float:
+    from kubernetes.utils import parse_quantity  # slow to import, and only a provider gets here
+
+    return float(parse_quantity(resources["storage"])) / 2**30
+
+
+def handle_of(volume: Object) -> str:
+    """What names the storage in its cloud. Azure Files adds more to a share's group, account and name."""
+    return "#".join(volume["spec"].get("csi", {}).get("volumeHandle", "").split("#")[:3])
+
+
+def claimant_of(volume: Object) -> str:
+    """The claim that the volume is, or was last, bound to, as namespace/name."""
+    claim = volume["spec"].get("claimRef")
+    return f"{claim['namespace']}/{claim['name']}" if claim else ""
+
+
+def is_retained(volume: Object) -> bool:
+    return bool(volume["spec"]["persistentVolumeReclaimPolicy"] == "Retain")
+
+
+def outlives_cluster(volume: Object, lasting: LastingStorage) -> bool:
+    segments = handle_of(volume).lower().replace("#", "/").split("/")
+    # An Azure share whose handle names no group is in the cluster's own.
+    in_own_group = lasting["exceptGroup"].lower() in segments or handle_of(volume).startswith("#")
+    is_doomed = lasting["exceptGroup"] and in_own_group
+    return volume["spec"].get("csi", {}).get("driver") in lasting["drivers"] and not is_doomed
+
+
+def retain(kube: Kube, volume: Object, owner: str) -> None:
+    """Makes the storage outlive its claim, and labels it so that later runs can name it."""
+    patch = {"metadata": {"labels": {VOLUME_LABEL: owner}}, "spec": {"persistentVolumeReclaimPolicy": "Retain"}}
+    kube.patch(f"{VOLUMES}/{name_of(volume)}", patch)
+
+
+def give_up(kube: Kube, volume: Object) -> None:
+    """Has the driver delete the storage once no claim is bound to it. A volume made by hand has no such driver."""
+    if "pv.kubernetes.io/provisioned-by" in annotations_of(volume):
+        kube.patch(f"{VOLUMES}/{name_of(volume)}", {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
+
+
+def bill_note(volume: Object, usd_per_gib: float = 0, removal: str = "") -> str:
+    """Says what storage that stays costs, how to mount it again and how to delete it. It follows a subject."""
+    csi, gib = volume["spec"].get("csi", {}), gib_of(volume["spec"]["capacity"])
+    kind = SHARED_STORAGE.get(csi.get("driver"))
+    if kind:
+        usd_per_gib = usd_per_gib or kind.monthly_price
+        keys, removal = f"`existing: {json.dumps(handle_of(volume))}`", shlex.join(kind.delete_command(csi))
+    else:
+        keys = f"`existing: {name_of(volume)}` and `storageClass: {volume['spec'].get('storageClassName')}`"
+        policy = json.dumps({"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
+        removal = removal or f"delete its claim, then run kubectl patch pv {name_of(volume)} -p '{policy}'"
+    price = f"about ${gib * usd_per_gib:,.2f} a month" if usd_per_gib else "at a price that the stack does not know"
+    return (
+        f"({spelt(gib)}) stays and bills, {price}\n"
+        f"  to mount it again: give an entry of `volumes` {keys}\n"
+        f"  to delete it: {removal}"
+    )
