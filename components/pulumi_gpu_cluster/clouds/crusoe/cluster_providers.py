@@ -66,10 +66,12 @@ class ClaimProvider(Provider):
 
     def check(self, olds: Properties, news: Properties) -> CheckResult:
         """Names the cluster and runs the preflight: only here is the stack's cluster known before anything changes."""
-        name = news["exact_name"]
+        previewing, name = news.pop("previewing", False), news["exact_name"]
         if not name and not olds.get("exact_name"):
             name = olds.get("name")  # the one that an earlier run generated
-        inputs: Properties = news | {"name": name or f"{news['stem']}-{secrets.token_hex(3)}"}
+        # A saved plan holds the update to the preview's inputs, except those that are unknown.
+        generated = pulumi.UNKNOWN if previewing else f"{news['stem']}-{secrets.token_hex(3)}"
+        inputs: Properties = news | {"name": name or generated}
         if olds.get("account") and olds["project"] == news["project"]:
             inputs["account"] = olds["account"]
         if pulumi.contains_unknowns(news):  # a preview, with an id that is still to be made; `up` checks again

@@ -99,6 +99,7 @@ class CrusoeCluster(Cluster):
                 "project": own.project or "",
                 "exact_name": args.name or "",
                 "stem": _stem(pulumi.get_stack()),
+                "previewing": pulumi.runtime.is_dry_run(),  # `check` takes it out of the inputs
                 "adopt": own.adopt or "",
                 "preflight": args.preflight,
                 "version": args.version,
