@@ -1,3 +1,5 @@
+import os
+
 import pulumi
 import pytest
 
@@ -99,7 +101,9 @@ def assign(azure):
     azure.put("ResourceGroup", place)
     azure.put("ManagedCluster", place | LIVE | {"resourceName": "shared", "agentPoolProfiles": [system]})
     provider, inputs = AzureNative(azure), {"scope": ID.lower(), "principalId": ROBOT, "roleDefinitionId": ROLE}
-    return lambda **given: provider.put("RoleAssignment", provider.check("RoleAssignment", {}, inputs | given), True)
+    return lambda **given: provider.put(
+        "RoleAssignment", provider.check("RoleAssignment", {}, inputs | given, os.urandom(32)), True
+    )
 
 
 def test_azure_refuses_a_duplicate_a_wrong_type_and_a_scope_that_is_gone(azure, assign):

@@ -118,7 +118,7 @@ def test_without_a_token_no_request_is_made(deploy, monkeypatch, token):
 def test_the_token_follows_no_link_to_another_host(azure, deploy, monkeypatch):
     asked = []
 
-    def get(method, url, headers=None):
+    def get(url, headers=None):
         asked.append(url)
         return {"resourceManager": azure.endpoint.url, "value": [], "nextLink": "https://elsewhere.invalid/"}
 

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from pulumi_gpu_cluster.kube import KubeError
 from pulumi_gpu_cluster.rehearsal.azure import kubelogin
 from pulumi_gpu_cluster.rehearsal.azure.kinds import ArmError
 
@@ -40,6 +41,24 @@ def test_a_bad_request_is_refused_and_changes_nothing(azure, bodies, kind, edit,
     with pytest.raises(ArmError, match=words):
         azure.put(kind, bodies[kind] | edit)
     assert azure.all("ManagedCluster") == before
+
+
+def test_a_count_is_disregarded_while_autoscaling_is_on(azure, bodies):
+    lower = bodies["AgentPool"] | {"count": 2}
+    assert azure.put("AgentPool", lower | {"enableAutoScaling": True, "minCount": 0, "maxCount": 2})["count"] == 3
+    assert azure.put("AgentPool", lower)["count"] == 2
+
+
+def test_a_budget_blocks_a_drain_unless_it_is_ignored(azure, bodies):
+    kube, pool = azure.cluster.kube, azure.get("AgentPool", bodies["AgentPool"])["id"]
+    pod = {"metadata": {"name": "server", "namespace": "team"}, "spec": {"nodeName": "aks-train-vmss000002"}}
+    kube.get.side_effect = lambda path: {"items": [{}]} if path.endswith("poddisruptionbudgets") else None
+    kube.list.return_value = [pod]
+    kube.post.side_effect = KubeError("it would violate the pod's disruption budget", 429)
+    with pytest.raises(ArmError, match=r"PodDrainFailure.*disruption budget"):
+        azure.delete(pool)
+    azure.delete(pool, ignore_disruption_budgets=True)
+    assert not azure.find(pool)
 
 
 def test_pool_operations_collide(azure, bodies):

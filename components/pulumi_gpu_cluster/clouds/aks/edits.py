@@ -12,6 +12,7 @@ import pulumi
 from ...providers.base import Properties, without
 from ...state.stored import stored_resources
 from .definition import AksCloud
+from .recovery import IDS
 
 REPAIRS_TAG = "pulumi-gpu-cluster-repairs"
 """Counts the updates that had to be forced, as the provider sends no request while the inputs equal the stored ones."""
@@ -20,8 +21,10 @@ POOL_FIXED = sorted(["gpuProfile", *(key.input for key in AksCloud.replaces_pool
 """A pool's immutable inputs. The provider would send a change as an update, which AKS refuses."""
 _CHOSEN_BY_AZURE_IF_ABSENT = [key.input for key in AksCloud.replaces_pool if key.kept_when_removed]
 _CLUSTER_NOT_COMPARED = ("resourceName", "resourceGroupName", "agentPoolProfiles", "identity", "networkProfile")
-_POOL_NOT_COMPARED = ("resourceName", "resourceGroupName", "agentPoolName", "count", "nodeLabels", *POOL_FIXED)
-_POOL_READ_ONLY = ("currentOrchestratorVersion", "eTag", "nodeImageVersion", "provisioningState", "status")
+# The input `type` is the kind of pool, but the output of that name is ARM's resource type.
+_POOL_NOT_COMPARED = ("resourceName", "resourceGroupName", "agentPoolName", "type", "count", "nodeLabels", *POOL_FIXED)
+_AUTOSCALING_OFF: Properties = {"enableAutoScaling": False, "minCount": None, "maxCount": None}
+POOL_READ_ONLY = ("currentOrchestratorVersion", "eTag", "nodeImageVersion", "provisioningState", "status")
 
 Edit = Callable[[Properties, Properties, Properties, pulumi.ResourceOptions], Properties]
 """Takes the wanted inputs, the live resource, its stored outputs and its options. Returns the inputs to change."""
@@ -31,11 +34,15 @@ def when_it_exists(live: pulumi.Output[Properties], edit: Edit) -> pulumi.Resour
     """A transform that applies `edit` to a resource's inputs once they and the live resource are known."""
     state = stored_resources()
 
-    async def transform(args: pulumi.ResourceTransformArgs) -> pulumi.ResourceTransformResult | None:
+    async def transform(args: pulumi.ResourceTransformArgs) -> pulumi.ResourceTransformResult:
         found, wanted = await live.future(), await pulumi.Output.from_input(args.props).future()
         if not wanted or found is None:  # unknown, so this is the preview of a new one
-            return None
-        stored = next((each.outputs for each in state if (each.type, each.name) == (args.type_, args.name)), {})
+            # Not None: a result loses each input's dependencies, and a saved plan needs the update to match.
+            return pulumi.ResourceTransformResult(args.props, args.opts)
+        # By ARM id, which a rename in Pulumi leaves as it is.
+        path = IDS[args.type_].removeprefix("/subscriptions/{subscription}").format(**wanted).lower()
+        same_type = (each.outputs for each in state if each.type == args.type_)
+        stored = next((each for each in same_type if each.get("id", "").lower().endswith(path)), {})
         props = {**args.props, **edit(dict(wanted), found, stored, args.opts)}
         return pulumi.ResourceTransformResult(props, args.opts)
 
@@ -64,14 +71,16 @@ def edit_cluster(
     version = asked if pinned and not satisfies(running, asked) else running
     # AKS acts on a listed pool's count. It needs the list only with a channel, where no pool may be left behind.
     together = version != running and wanted["autoUpgradeProfile"]["upgradeChannel"] != "none"
-    pools = [without(pool, *_POOL_READ_ONLY) | {"orchestratorVersion": version} for pool in live["agentPoolProfiles"]]
+    pools = [without(pool, *POOL_READ_ONLY) | {"orchestratorVersion": version} for pool in live["agentPoolProfiles"]]
     return {"kubernetesVersion": version, "agentPoolProfiles": pools if together else None}
 
 
 def edit_pool(wanted: Properties, live: Properties, stored: Properties, opts: pulumi.ResourceOptions) -> Properties:
-    changes: Properties = {}
+    # AKS disregards a count while autoscaling is on. The pool's deployment turns it on again.
+    above_max = wanted["enableAutoScaling"] and live.get("count", 0) > wanted["maxCount"]
+    changes = dict(_AUTOSCALING_OFF) if above_max else {}
     broken = live.get("provisioningState", "Failed") == "Failed"
-    if stored and (broken or _size(stored) == _size(wanted) != _size(live)):
+    if above_max or (stored and (broken or _size(stored) == _size(wanted) != _size(live))):
         repairs = max(int((each.get("tags") or {}).get(REPAIRS_TAG, 0)) for each in (stored, live))
         changes["tags"] = wanted["tags"] | {REPAIRS_TAG: str(repairs + 1)}
     if not live:
@@ -82,16 +91,17 @@ def edit_pool(wanted: Properties, live: Properties, stored: Properties, opts: pu
     compared["gpuInstanceProfile"] = wanted.get("gpuInstanceProfile")
 
     def as_wanted(found: Properties) -> bool:
-        labels = found.get("nodeLabels") or {}
-        own_labels = {key: value for key, value in labels.items() if not key.startswith("kubernetes.azure.com/")}
         return (
             _has_settings(found, compared)
-            and own_labels == wanted["nodeLabels"]
+            and own_labels(found) == wanted["nodeLabels"]
             and (wanted["enableAutoScaling"] or found["count"] == wanted["count"])
             and (not asked or satisfies(found["orchestratorVersion"], asked))
         )
 
-    if unchanged == POOL_FIXED and _same_resource(live, stored) and as_wanted(live) and as_wanted(stored):
+    if wanted["enableAutoScaling"] and _size(stored) == [wanted["maxCount"]]:  # stored before the deployment ran
+        stored = stored | {key: wanted[key] for key in _AUTOSCALING_OFF}
+    same = unchanged == POOL_FIXED and _same_resource(live, stored)
+    if same and not above_max and as_wanted(live) and as_wanted(stored):
         opts.ignore_changes = ["*"]
         return {}
     opts.ignore_changes = [*(opts.ignore_changes or ()), *unchanged]
@@ -100,8 +110,10 @@ def edit_pool(wanted: Properties, live: Properties, stored: Properties, opts: pu
     return changes
 
 
-def most_nodes(pool: Properties) -> int:
-    return int(pool.get("maxCount" if pool.get("enableAutoScaling") else "count") or 0)
+def own_labels(pool: Properties) -> Properties:
+    """A pool's node labels, without those that AKS adds."""
+    labels = pool.get("nodeLabels") or {}
+    return {key: value for key, value in labels.items() if not key.startswith("kubernetes.azure.com/")}
 
 
 def _size(pool: Properties) -> list[int]:

@@ -10,9 +10,11 @@ from ...addons.pods import RDMA_DEVICES_PER_NODE
 from ...addons.versions import kubernetes_problems
 from ...component import Component, TextInput, check, refuse
 from ...errors import Problem
+from ...providers.base import Properties
 from ...spec.base import Model
 from ...spec.pools import GpuPool
 from ..rules import node_pool_problems
+from .autoscaler import resume_autoscaling
 from .edits import POOL_FIXED, edit_pool, when_it_exists
 from .features import infiniband_problems
 from .live import look_up
@@ -44,11 +46,11 @@ class AksNodePoolArgs(Model):
 class AksNodePool(Component):
     """A GPU agent pool with no driver installed. It needs an AKS cluster.
 
-    AKS refuses concurrent pool operations, so make each pool of a cluster depend on all before it.
+    AKS refuses concurrent pool operations, so make each of these components depend on all before it in its cluster.
     """
 
     agent_pool: containerservice.AgentPool
-    """The Azure resource, for later pools to depend on."""
+    """The Azure resource."""
 
     def __init__(self, name: str, args: AksNodePoolArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         check(_problems(args), opts)
@@ -56,13 +58,9 @@ class AksNodePool(Component):
         pool, nodes = args.pool, args.pool.nodes
         if args.check_infiniband:
             refuse(infiniband_problems([pool], self))
-        live = look_up(
-            "AgentPool",
-            self,
-            resourceGroupName=args.resource_group,
-            resourceName=args.cluster_name,
-            agentPoolName=pool.name,
-        )
+        place = {"resourceGroupName": args.resource_group, "resourceName": args.cluster_name}
+        live = look_up("AgentPool", self, **place, agentPoolName=pool.name)
+        self._unchanged = False
         count: pulumi.Input[int] = nodes.min
         if nodes.autoscaled:
             count = live.apply(lambda found: min(max(int(found.get("count", 0)), nodes.min), nodes.max))
@@ -92,10 +90,24 @@ class AksNodePool(Component):
             tags=args.tags | owner_tag(name) | _scale_from_zero_tags(pool),
             **_priority(pool),
             opts=self.child(
-                replace_on_changes=POOL_FIXED, delete_before_replace=True, transforms=[when_it_exists(live, edit_pool)]
+                replace_on_changes=POOL_FIXED, delete_before_replace=True, transforms=[when_it_exists(live, self._edit)]
             ),
         )
+        if nodes.autoscaled:
+            once_done = self.agent_pool.provisioning_state.apply(lambda _: pool.name)
+            after = look_up("AgentPool", self, **place, agentPoolName=once_done)
+            options = self.child(depends_on=[self.agent_pool], protect=False)
+            resume_autoscaling(
+                f"{name}-autoscaler", pool, args.resource_group, (live, after), lambda: self._unchanged, options
+            )
         self.register_outputs({})
+
+    def _edit(
+        self, wanted: Properties, live: Properties, stored: Properties, opts: pulumi.ResourceOptions
+    ) -> Properties:
+        changes = edit_pool(wanted, live, stored, opts)
+        self._unchanged = opts.ignore_changes == ["*"]
+        return changes
 
 
 def _problems(args: AksNodePoolArgs) -> Iterator[Problem]:

@@ -10,6 +10,8 @@ from .plugin import ProviderError
 SUBSCRIPTION = "00000000-0000-0000-0000-000000000000"
 GROUP, CLUSTER, POOL, REGISTRY = "ResourceGroup", "ManagedCluster", "AgentPool", "Registry"
 IDENTITY, ROLE, MAINTENANCE = "UserAssignedIdentity", "RoleAssignment", "MaintenanceConfiguration"
+DEPLOYMENT = "Deployment"
+POOL_TYPE = "Microsoft.ContainerService/managedClusters/agentPools"
 
 
 class ArmError(ProviderError):
@@ -49,6 +51,7 @@ KINDS = {
     MAINTENANCE: ResourceType(_CLUSTER + "/maintenanceConfigurations/{configName}"),
     REGISTRY: ResourceType(_GROUP + "/providers/Microsoft.ContainerRegistry/registries/{registryName}"),
     IDENTITY: ResourceType(_GROUP + "/providers/Microsoft.ManagedIdentity/userAssignedIdentities/{resourceName}"),
+    DEPLOYMENT: ResourceType(_GROUP + "/providers/Microsoft.Resources/deployments/{deploymentName}"),
     ROLE: ResourceType(
         "{scope}/providers/Microsoft.Authorization/roleAssignments/{roleAssignmentName}",
         ("principalId", "roleDefinitionId"),
@@ -71,6 +74,23 @@ def grant(assignment: Properties) -> tuple[str, ...]:
     """The scope, principal and role, which Azure allows only one assignment to have."""
     place, role = assignment["id"].rpartition("/")[0], assignment["roleDefinitionId"].rpartition("/")[2]
     return place.lower(), assignment["principalId"].lower(), role.lower()
+
+
+def deployed_pools(properties: Properties) -> Iterator[Properties]:
+    """The requests of a template deployment. Of ARM's template language, only pools and parameters are simulated."""
+    template = properties["template"]
+    if properties["mode"] != "Incremental" or not {"$schema", "contentVersion", "resources"} <= template.keys():
+        raise ArmError(400, "InvalidTemplate", "The template is incomplete, or its mode is not simulated.")
+    given = properties.get("parameters", {})
+    if given.keys() != template.get("parameters", {}).keys():
+        raise ArmError(400, "InvalidTemplate", "The parameters differ from those that the template declares.")
+    values = {f"[parameters('{name}')]": each["value"] for name, each in given.items()}
+    for resource in template["resources"]:
+        if resource["type"] != POOL_TYPE:
+            raise ArmError(400, "InvalidTemplate", f"{resource['type']} is not simulated.")
+        cluster, pool = resource["name"].split("/")
+        body = resource["properties"]
+        yield (values[body] if isinstance(body, str) else body) | {"resourceName": cluster, "agentPoolName": pool}
 
 
 def minor(version: str) -> int:
@@ -103,6 +123,12 @@ def pool_errors(new: Properties, old: Properties | None, cluster: Properties) ->
     """Azure's reasons to reject a request to create or update a pool."""
     if not re.fullmatch(r"[a-z][a-z0-9]{0,11}", new["name"]):
         yield f"The agent pool name {new['name']} is invalid."
+    if new.get("type", "VirtualMachineScaleSets") not in (
+        "VirtualMachineScaleSets",
+        "AvailabilitySet",
+        "VirtualMachines",
+    ):
+        yield f"{new['type']} is no type of agent pool."
     for key in _IMMUTABLE_POOL_FIELDS.split():
         if old and old.get(key) != new.get(key):
             yield f"Changing the property {key} is not allowed."

@@ -34,7 +34,8 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
     name: str
     """As in pulumi-resource-NAME."""
 
-    def check(self, kind: str, olds: Properties, news: Properties) -> Properties:
+    def check(self, kind: str, olds: Properties, news: Properties, seed: bytes) -> Properties:
+        """`seed` is for generated names. A saved plan gives the update the same one as its preview."""
         return news
 
     def replaces(self, kind: str, path: str) -> bool:
@@ -84,7 +85,8 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
 
     def Check(self, request: Any, context: Any) -> Any:
         with _errors_as_grpc_status(context):
-            checked = self.check(_kind(request.type), MessageToDict(request.olds), MessageToDict(request.news))
+            olds, news = MessageToDict(request.olds), MessageToDict(request.news)
+            checked = self.check(_kind(request.type), olds, news, request.randomSeed)
             return proto.CheckResponse(inputs=_struct(checked))
 
     def Diff(self, request: Any, context: Any) -> Any:

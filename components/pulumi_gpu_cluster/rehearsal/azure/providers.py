@@ -10,7 +10,20 @@ from typing import Any
 from ...providers.base import Properties
 from . import operations
 from .credentials import TENANT
-from .kinds import CLUSTER, GROUP, IDENTITY, KINDS, POOL, REGISTRY, SUBSCRIPTION, ArmError, arm_id
+from .kinds import (
+    CLUSTER,
+    DEPLOYMENT,
+    GROUP,
+    IDENTITY,
+    KINDS,
+    POOL,
+    POOL_TYPE,
+    REGISTRY,
+    ROLE,
+    SUBSCRIPTION,
+    ArmError,
+    arm_id,
+)
 from .plugin import UNKNOWN, Plugin, ProviderError
 from .subscription import Subscription
 
@@ -35,17 +48,17 @@ class AzureNative(Plugin):
         self._cancelled = Future()  # This object also serves later Pulumi commands.
         cancelled.set_result(None)
 
-    def check(self, kind: str, olds: Properties, news: Properties) -> Properties:
+    def check(self, kind: str, olds: Properties, news: Properties, seed: bytes) -> Properties:
         if kind not in KINDS:
             raise ProviderError(f"the stand-in for azure-native has no {kind}")
         name = KINDS[kind].name
-        return {name: olds.get(name) or str(uuid.uuid4())} | news
+        return {name: olds.get(name) or str(uuid.UUID(bytes=seed[:16]))} | news
 
     def replaces(self, kind: str, path: str) -> bool:
         return path in KINDS[kind].replaced_by or f"{{{path}}}" in KINDS[kind].path
 
     def deletes_first(self, kind: str) -> bool:
-        return kind != "RoleAssignment"  # The only kind whose name the provider generates.
+        return kind not in (ROLE, DEPLOYMENT)  # The provider generates their names.
 
     def preview(self, kind: str, news: Properties, olds: Properties) -> Properties:
         """All but the name and the location is unknown."""
@@ -56,14 +69,14 @@ class AzureNative(Plugin):
         if create and self._azure.find(id):
             raise ProviderError(f'cannot create already existing resource "{id}"')
         try:
-            return id, self._wait(lambda: self._azure.put(kind, news))
+            return id, _as_outputs(self._wait(lambda: self._azure.put(kind, news)))
         except Cancelled as error:
             error.partial_state = id, {}  # The real provider's read-back uses the cancelled context, and fails.
             raise
         except ArmError as error:
             resource = self._azure.find(id)
             if resource and resource["provisioningState"] == "Failed":
-                error.partial_state = id, resource
+                error.partial_state = id, _as_outputs(resource)
             raise
 
     def read(self, id: str, inputs: Properties, outputs: Properties) -> tuple[Properties, Properties] | None:
@@ -71,6 +84,7 @@ class AzureNative(Plugin):
         live = self._azure.find(id)
         if not live:
             return None
+        live = _as_outputs(live)
         return _merged(inputs, _writable(outputs), _writable(live)), live
 
     def delete(self, id: str) -> None:
@@ -111,8 +125,13 @@ class AzureNative(Plugin):
                 return {"keys": [{"keyName": "key1", "value": azure.storage_key}]}
         kind = function.removeprefix("get")
         if kind in (GROUP, CLUSTER, POOL, REGISTRY, IDENTITY):
-            return azure.get(kind, args)
+            return _as_outputs(azure.get(kind, args))
         return super().invoke(function, args)
+
+
+def _as_outputs(resource: Properties) -> Properties:
+    """In the provider's outputs, ARM's resource type overwrites a pool's property of the same name."""
+    return resource | {"type": POOL_TYPE} if "/agentPools/" in resource["id"] else resource
 
 
 def _writable(outputs: Properties) -> Properties:

@@ -14,7 +14,7 @@ from ...spec.stack import StackSpec
 from ..cluster import SimulatedCluster
 from ..simulation.storage_driver import SHARED_GIB
 from . import compute, credentials, files, kinds, operations
-from .kinds import CLUSTER, GROUP, IDENTITY, KINDS, MAINTENANCE, POOL, REGISTRY, ROLE, ArmError, arm_id
+from .kinds import CLUSTER, DEPLOYMENT, GROUP, IDENTITY, KINDS, MAINTENANCE, POOL, REGISTRY, ROLE, ArmError, arm_id
 
 INFINIBAND = "AKSInfinibandSupport"
 _PROFILE_FIELDS = ("count", "orchestratorVersion")  # What a cluster update can change in an existing pool.
@@ -103,7 +103,7 @@ class Subscription:
                 self._put_cluster(new, old, inputs["resourceGroupName"])
         elif kind == POOL:
             with self._operation():
-                self._put_pool(new, old, self.get(CLUSTER, inputs))
+                self._put_pool(new, old, self.get(CLUSTER, inputs), scales=not (old and new.get("enableAutoScaling")))
         else:
             if kind == REGISTRY:
                 new["loginServer"] = f"{new['name']}.azurecr.io"
@@ -111,8 +111,10 @@ class Subscription:
                 self._check_assignment(new, inputs["scope"])
             if kind == IDENTITY:
                 new["principalId"] = old["principalId"] if old else str(uuid.uuid4())
+            pools = [*kinds.deployed_pools(new["properties"])] if kind == DEPLOYMENT else []
             with self._provisioning(kind, new):
-                pass
+                for pool in pools:
+                    self.put(POOL, pool | {"resourceGroupName": inputs["resourceGroupName"]})
         return self.get(kind, inputs)
 
     def delete(self, id: str, ignore_disruption_budgets: bool = False) -> None:
@@ -240,9 +242,11 @@ class Subscription:
         principals = {id: (self.find(id) or {}).get("principalId") for id in asked["userAssignedIdentities"]}
         return asked | {"userAssignedIdentities": {id: {"principalId": each} for id, each in principals.items()}}
 
-    def _put_pool(self, new: Properties, old: Properties | None, cluster: Properties) -> None:
+    def _put_pool(self, new: Properties, old: Properties | None, cluster: Properties, scales: bool = True) -> None:
         new = kinds.with_pool_defaults(new, old, cluster)
         _reject_if_any(kinds.pool_errors(new, old, cluster))
+        if old and not scales:  # AKS disregards the count. Its autoscaler enforces the minimum, but not the maximum.
+            new["count"] = max(old["count"], new["minCount"])
         if new["vmSize"].lower() not in self.sizes:
             _reject_if_any([f"The VM size {new['vmSize']} is not offered."])
         others = [pool for pool in self.all(POOL) if pool["id"] != new["id"]]
