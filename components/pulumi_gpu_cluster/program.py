@@ -28,7 +28,8 @@ def read_args(history: History | None = None) -> GpuClusterArgs:
     prefix = f"{config.name}:"
     project_config = {key.removeprefix(prefix): value for key, value in all_config().items() if key.startswith(prefix)}
     secret_keys = {key for key in project_config if runtime_config.is_config_secret(config.full_key(key))}
-    verdict = check_config(project_config, secret_keys, Path(pulumi.get_root_directory()), pulumi.get_stack())
+    root = Path(pulumi.get_root_directory() or Path.cwd())  # an inline Automation API program has none
+    verdict = check_config(project_config, secret_keys, root, pulumi.get_stack())
     spec = verdict.parsed
     ignored_keys = _keys_of_existing_objects(spec, history) if spec and history else set()
     refuse(problem for problem in verdict.problems if problem.key not in ignored_keys)
@@ -59,7 +60,8 @@ def main() -> GpuCluster:
             args = read_args(history)
         cluster = GpuCluster("gpu", args)
     except pulumi.RunError as error:
-        if isinstance(settings.get_monitor(), mocks.MockMonitor):  # a unit test expects the exception
+        # A unit test, or the caller of an inline program, expects the exception.
+        if isinstance(settings.get_monitor(), mocks.MockMonitor) or not pulumi.get_root_directory():
             raise
         pulumi.error(str(error))
         sys.exit(_ERROR_ALREADY_SHOWN)

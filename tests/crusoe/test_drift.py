@@ -24,7 +24,7 @@ def stored(project, pool):
 
 def fleet(outputs):
     found = CrusoeFleet([StoredResource("urn", CrusoeFleet.cloud.pool_type, outputs)])
-    found.ask_cloud(None)
+    found.ask_cloud()
     return found
 
 

@@ -9,7 +9,8 @@ from aks_stacks import BORROWED, DEV, SUBNET, agent_pool, changes
 from crusoe_stacks import recover
 from pulumi_gpu_cluster.clouds.aks.arm import is_busy
 from pulumi_gpu_cluster.rehearsal import PodOutcome
-from running import GIVE_UP_DATA, bring_up, edit, given, shared, unreachable
+from running import GIVE_UP_DATA, bring_up, edit, given, gpu_nodes, last_bill, shared, unreachable
+from steps import run_plan
 
 
 def interrupt(rehearsal, eventually, kind):
@@ -91,6 +92,27 @@ class TestOurOwnCluster:
         assert in_azure(stack.up()) == {"gpu-train-pool": "update"}
         assert (agent_pool(stack, "train")["count"], stack.cluster.kubeconfig) == (2, first_kubeconfig)
 
+    def test_a_lower_max_deletes_the_nodes_above_it_unless_the_pool_is_excluded(self, stack):
+        def size():
+            pool = agent_pool(stack, "train")
+            assert pool["count"] == gpu_nodes(stack)["train"]
+            return pool["count"], pool["enableAutoScaling"], pool.get("minCount"), pool.get("maxCount")
+
+        stack.cloud.scale("train", 4)
+        edit(stack, {"pools.train.nodes.max": 3})
+        assert last_bill(stack.up("--exclude", "**::gpu-train-pool"))[0]["train"] == 4
+        assert size() == (4, True, 1, 4)
+        assert last_bill(run_plan(stack))[0]["train"] == 3
+        assert size() == (3, True, 1, 3)
+        assert changes(stack.pulumi("preview")) == {}
+
+        stack.cloud.scale("train", 4)  # the same inputs must work a second time
+        stack.up()
+        assert size() == (3, True, 1, 3)
+        edit(stack, {"pools.train.nodes": 3})  # which are the inputs that the state has
+        stack.up()
+        assert size() == (3, False, None, None)
+
     def test_a_disruption_budget_does_not_stop_destroy(self, stack, eventually):
         eventually(forbid_evictions(stack.cluster.kube, "aks-train-vmss000000"))
         stack.destroy()
@@ -130,7 +152,10 @@ class TestPoolsInABorrowedCluster:
         assert stack.pulumi("up", "--skip-preview").exit_code
         assert {pool["name"] for pool in azure.all("AgentPool")} == {"nodepool1", "train", "main"}
         azure.pool_seconds = 1
-        stack.destroy()
+        first = stack.pulumi("destroy", "--skip-preview")
+        assert "pool train: 1" in first.output and "pool main: 1" in first.output
+        if first.exit_code:  # nothing orders the two, and AKS takes one operation at a time
+            stack.destroy()
         assert azure.inventory() == []
 
 

@@ -1,11 +1,16 @@
-"""Whatever else fails, unwanted nodes go, and the run says what still bills."""
+"""A run says what still bills, and a failed one how to remove the nodes that the file no longer has."""
+
+import re
+import shlex
+from collections import Counter
 
 import pytest
 import yaml
 
 from crusoe_stacks import recover
 from pulumi_gpu_cluster.kube import refuses_credentials
-from running import begins, interrupted, last_bill, quick
+from pulumi_gpu_cluster.rehearsal import PodOutcome
+from running import NODE_PRICES, begins, edit, given, gpu_nodes, interrupted, last_bill, quick, shared, trying
 
 CLOUDS = pytest.mark.parametrize("cloud", ["crusoe", "aks"])
 JOB = {"workerSizes": {"one": {"pool": "train"}}, "jobs": {"probe": {"size": "one", "command": "true", "wait": True}}}
@@ -16,6 +21,93 @@ def failed_up(stack, config, *args):
     result = stack.pulumi("up", "--skip-preview", *args)
     assert result.exit_code and "Traceback" not in result.output, result.output
     return result
+
+
+def follow_advice(stack, failed):
+    """Runs the `pulumi up` commands of a failed run's last bill, as they are printed."""
+    commands = re.findall(r"^ +pulumi (up .*?)(?:<{%reset%}>)?$", last_bill(failed)[1], re.MULTILINE)
+    results = [stack.pulumi(*shlex.split(command), "--skip-preview").check() for command in commands]
+    assert last_bill(results[-1])[0] == gpu_nodes(stack) | {"system": 2}
+    return results[-1]
+
+
+class RemovedAndShrunkPools:
+    """Each failing run removes one pool and shrinks another. On AKS the pools that stay depend on those that go."""
+
+    @shared
+    def stack(cls, rehearse_for_class):
+        stack = rehearse_for_class(quick(cls.CLOUD, {"a": 1, "b": 1, "c": 1, "old": 1, "train": 1, "wide": 4}))
+        stack.up()
+        return stack
+
+    def check_failure(self, stack, removed, failing):
+        before = gpu_nodes(stack)
+        edit(stack, {f"pools.{removed}": None, "pools.wide.nodes": before["wide"] - 1})
+        with trying(stack, failing):
+            failed = failed_up(stack, stack.config)
+            named, statement = last_bill(failed)
+            assert named == gpu_nodes(stack) | {"system": 2} and named[removed] == 1
+            assert f"1 x {stack.spec.all_pools[0].machine_type}, ${NODE_PRICES[self.CLOUD]:.2f}" in statement
+            follow_advice(stack, failed)
+        assert gpu_nodes(stack) == before - Counter([removed, "wide"])
+
+    def test_after_a_failed_chart(self, stack):
+        stack.charts.broken.add("node-feature-discovery")  # which fails the run before it reaches any pool
+        try:
+            self.check_failure(stack, "a", self.NEEDS_THE_CHART | {"discovery.helmValues.a": 1})
+        finally:
+            stack.charts.broken.clear()
+
+    def test_after_a_failed_gate(self, stack):
+        stack.cluster.hide_gpus(pool="wide")
+        try:
+            self.check_failure(stack, "b", {"gate.timeoutSeconds": 2})
+        finally:
+            stack.cluster.hide_gpus()
+
+    def test_after_a_failed_job(self, stack):
+        stack.cluster.script_pods("probe", PodOutcome(exit_code=1))
+        self.check_failure(stack, "c", JOB)
+
+    def test_after_a_failed_rename_a_pool_stays_while_its_job_has_yet_to_move(self, stack):
+        given(stack, {"workerSizes.one.pool": "old", "jobs.report": {"size": "one", "command": "true"}})
+        stack.cluster.hide_gpus(pool="new")
+        edit(stack, {"pools.old": None, "pools.new": {"gpu": "mi300x"}, "workerSizes.one.pool": "new"})
+        with trying(stack, {"gate.timeoutSeconds": 2}):
+            statement = last_bill(follow_advice(stack, failed_up(stack, stack.config)))[1]
+        stack.cluster.hide_gpus()
+        assert "pool old: 1" in statement
+        self.delete_in_the_cloud(stack, statement)
+        assert not gpu_nodes(stack)["old"]
+        stack.up()
+
+    def test_a_refused_file_still_gets_the_bill(self, stack):
+        with trying(stack, {"pools.train.node": 1}):
+            refused = failed_up(stack, stack.config)
+        assert "unknown key" in refused.output and last_bill(refused)[0]["train"] == 1
+
+    def test_the_last_bill_of_a_removal_has_only_what_is_left(self, stack):
+        edit(stack, {"pools.train": None})
+        assert last_bill(stack.up())[0] == gpu_nodes(stack) | {"system": 2} and not gpu_nodes(stack)["train"]
+        assert stack.pulumi("preview").check().changes == {}
+
+
+class TestRemovedAndShrunkPoolsOnCrusoe(RemovedAndShrunkPools):
+    CLOUD = "crusoe"
+    NEEDS_THE_CHART = {"pools.other": {"gpu": "h100"}}
+
+    def delete_in_the_cloud(self, stack, statement):
+        stack.cloud.drop_pool(re.search(r"crusoe kubernetes nodepools delete (\S+)", statement)[1])
+
+
+class TestRemovedAndShrunkPoolsOnAks(RemovedAndShrunkPools):
+    CLOUD = "aks"
+    NEEDS_THE_CHART = {}
+
+    def delete_in_the_cloud(self, stack, statement):
+        place = re.search(r"az aks nodepool delete --resource-group (\S+) --cluster-name (\S+) --name (\w+)", statement)
+        names = dict(zip(("resourceGroupName", "resourceName", "agentPoolName"), place.groups(), strict=True))
+        stack.cloud.delete(stack.cloud.get("AgentPool", names)["id"])
 
 
 @CLOUDS

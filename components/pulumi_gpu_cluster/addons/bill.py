@@ -12,8 +12,12 @@ class BillProvider(Provider):
     def create(self, props: Properties) -> dynamic.CreateResult:
         return dynamic.CreateResult("bill", props)
 
+    def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
+        """A pool that has been deleted is no reason for an update, or no preview after its removal would be clean."""
+        return dynamic.DiffResult(olds["text"] != news["text"] or news["leaving"] not in ([], olds.get("leaving")))
+
     def delete(self, _id: str, props: Properties) -> None:
-        pulumi.log.info(props["text"])
+        pulumi.log.info("\n".join([props["text"], *props.get("leaving", ())]))
 
 
 class BillNotice(dynamic.Resource, module="gpu-cluster", name="BillNotice"):

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import pulumi
 
 from ..spec.cluster import ClusterSpec
+from ..spec.pools import GpuPool
 from ..state.stored import StoredResource
 from .definition import Cloud
 
@@ -21,6 +22,8 @@ class Nodes:
     """The number of nodes now."""
     most: int
     """The maximum number of nodes: above `count` if an autoscaler may add more."""
+    failed: bool = False
+    """Whether the cloud's last operation on the pool failed."""
 
 
 class Fleet(ABC):
@@ -28,6 +31,14 @@ class Fleet(ABC):
 
     cloud: ClassVar[Cloud]
     """The cloud's definition."""
+    nodes_type: ClassVar[str]
+    """The type of the resource whose step ends once the cloud has resized a pool. `ordered` takes its inputs too."""
+    resizing_suffixes: ClassVar[tuple[str, ...]] = ("-pool",)
+    """Globs for what follows a pool's name in the names of the resources that a run must target to resize it."""
+    after_all_pools: ClassVar[tuple[str, ...]] = ()
+    """What follows the GpuCluster's name in the name of each resource that `Cluster.prepare_destroy` declares."""
+    chains_pools: ClassVar[bool] = False
+    """Whether each pool depends on those declared before it."""
     pools: dict[str, Nodes]
     """Each pool's size, by its name in the stack file. It includes the CPU pool."""
     location: str | None = None
@@ -37,13 +48,29 @@ class Fleet(ABC):
         self.cluster = next((each for each in stored if each.type == self.cloud.cluster_type), None)
         """The cluster's resource in the state; None if the stack has not created one."""
 
+    def sign_in(self, parent: pulumi.Resource | None) -> None:  # noqa: B027
+        """Gets fresh credentials for `ask_cloud`, on a cloud whose provider holds them."""
+
     @abstractmethod
-    def ask_cloud(self, parent: pulumi.Resource | None) -> None:
-        """Brings `pools` up to date, since autoscalers and failed runs move them. With no answer they stay."""
+    def ask_cloud(self) -> bool:
+        """Reads `pools` from the cloud, and returns whether it answered. With no answer they stay as they are."""
 
     @abstractmethod
     def ordered(self, inputs: Mapping[str, Any]) -> tuple[str, Nodes]:
-        """The name and size that a pool resource's inputs ask for."""
+        """The name and size that a pool resource's inputs ask for. From then on `ask_cloud` reads that pool too."""
+
+    def exceeds(self, pool: GpuPool) -> bool:
+        """Whether the pool runs more nodes than these settings allow."""
+        return pool.name in self.pools and self.pools[pool.name].count > pool.nodes.max
+
+    def runs(self, pool: GpuPool) -> bool:
+        """Whether the pool exists with all the nodes that these settings need, so that its update buys none."""
+        nodes = self.pools.get(pool.name)
+        return bool(nodes and nodes.count >= pool.nodes.min and not nodes.failed)
+
+    @abstractmethod
+    def delete_command(self, name: str) -> str | None:
+        """The cloud's own command that deletes a pool; None if the stack only lets go of the pool."""
 
     @abstractmethod
     def cluster_deleted_by(self, cluster: ClusterSpec) -> str | None:

@@ -138,7 +138,7 @@ def create_keeper(stack: StackSpec, cluster: Cluster, history: History, opts: pu
 def _volumes_in(history: History) -> Iterator[Claim]:
     """Those that the stack file declared, and not a program's own."""
     for each in history.resources:
-        if each.type == CLAIM_TYPE and each.name == f"{history.name}-{each.outputs['claim']['name']}-claim":
+        if each.type == CLAIM_TYPE and history.role(each) == f"{each.outputs['claim']['name']}-claim":
             yield Claim(**each.outputs["claim"])
 
 

@@ -89,7 +89,7 @@ class GpuCluster(Component):
         before_device_configs: Callable[[pulumi.ResourceOptions], Sequence[pulumi.Resource]] | None = None,
     ) -> None:
         self._prefix, self._args = name, args
-        history = History(name)
+        history = History(name, opts)
         warnings = _validate(args, history)
         users_own = None
         if before_device_configs:
@@ -98,8 +98,8 @@ class GpuCluster(Component):
         fleet = history.fleet or fleet_of(args.cluster.traits, [])
         bill = Bill(fleet, args, history) if fleet else None  # None where no cloud bills the stack
         guard = DataGuard(args, history)
-        hooks = [*guard.refuse_forced_replacements(), *([bill.log_around_requests()] if bill else [])]
-        own = pulumi.ResourceOptions(transformations=hooks)
+        hooks = [*guard.refuse_forced_replacements(), *(bill.log_around_requests() if bill else [])]
+        own = pulumi.ResourceOptions(transformations=[history.track, *hooks])
         super().__init__(COMPONENT_TYPE, name, None, pulumi.ResourceOptions.merge(opts, own))
         show_warnings(warnings, self)
         if bill:
@@ -113,25 +113,31 @@ class GpuCluster(Component):
 
         stages = Stages(name, args, self.cluster, self)
         checks = preflight(args, history, self.kubeconfig, self.child(protect=False))
+        # Where each pool depends on those before it, a new one that fails must not hold up the others. The order may
+        # never change: `--target` fails if the state has a dependency that the program has reversed.
+        order = [*dict.fromkeys([*history.pools, *args.gpu_pools])]
+        pools = [pool for pool in order if pool in args.pools]
         if args.cluster.gpu_nodes_only:
             checks = [*checks, *stages.keep_data(history)]
-            nodes = {pool.name: self._add_pool(pool, [self.cluster, *checks]) for pool in args.all_pools}
+            nodes = {pool: self._add_pool(pool, [self.cluster, *checks]) for pool in pools}
             software = stages.before_pools([self.cluster, *nodes.values()], users_own)
             before_gate = {pool: [nodes[pool], *software[pool]] for pool in nodes}
         else:
             software = stages.before_pools([self.cluster], users_own)
             checks = [*checks, *stages.keep_data(history)]
-            nodes = {pool.name: self._add_pool(pool, [*software[pool.name], *checks]) for pool in args.all_pools}
+            nodes = {pool: self._add_pool(pool, [*software[pool], *checks]) for pool in pools}
             before_gate = {pool: [nodes[pool]] for pool in nodes}
         if bill and args.cluster.traits.creates_nodes:
-            bill.create_destroy_notice(self, self.cluster, [*nodes.values()])
+            bill.create_destroy_notice(self, self.cluster, nodes)
         self.cluster.prepare_destroy(name, self.child(depends_on=[*nodes.values()], protect=False))
         gates = {pool.key: self._create_gate(pool, before_gate[pool.name]) for pool in args.all_pools}
 
         outputs = {"kubeconfig": self.kubeconfig, "pools": {pool.name: describe_pool(pool) for pool in args.all_pools}}
-        # Before the last stage, whose outputs would keep these out of the state wherever a gate fails.
-        self.register_outputs(outputs | stages.outputs | {"leavingPools": bill.leaving if bill else []})
+        leaving = bill.leaving if bill else []
+        # Not the last stage's outputs, which would keep these out of the state wherever a gate fails.
+        stored = outputs | stages.outputs | {"poolOrder": [pool for pool in order if pool in {*pools, *leaving}]}
         steps = stages.after_gates(gates)
+        self.register_outputs(stored | {"children": sorted(history.children)})
         self.gates = {pool.name: steps[pool.key] for pool in args.all_pools}
         self.teams, self.jobs = stages.installed("teams", Team), stages.installed("jobs", GpuJob)
         self.volumes, self.services = stages.installed("volumes", Volume), stages.installed("services", GpuService)
@@ -168,8 +174,8 @@ class GpuCluster(Component):
             stop("before_device_configs", "it returned no list of resources", "return those to wait for: `[chart]`")
         return list(declared)
 
-    def _add_pool(self, pool: GpuPool, after: Resources) -> pulumi.Resource:
-        return self.cluster.add_pool(f"{self._prefix}-{pool.name}", pool, self.child(depends_on=after))
+    def _add_pool(self, pool: str, after: Resources) -> pulumi.Resource:
+        return self.cluster.add_pool(f"{self._prefix}-{pool}", self._args.gpu_pools[pool], self.child(depends_on=after))
 
     def _create_gate(self, pool: GpuPool, after: Resources) -> pulumi.Resource:
         name = f"{self._prefix}-{pool.name}"

@@ -1,4 +1,4 @@
-"""What the stack held when this run began. Pulumi deletes last and silently, so only this shows what is about to go."""
+"""Reads the previous state, to find the resources that this run will delete."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -23,9 +23,14 @@ class StoredResource:
         return self.urn.split("::", 3)[3]
 
     @property
+    def qualified_type(self) -> str:
+        """The type tokens of the resource's ancestors and its own, joined by `$`."""
+        return self.urn.split("::")[2]
+
+    @property
     def parent_types(self) -> list[str]:
         """The type tokens of the resource's ancestors, the outermost first."""
-        return self.urn.split("::")[2].split("$")[:-1]
+        return self.qualified_type.split("$")[:-1]
 
 
 def stored_resources() -> list[StoredResource]:

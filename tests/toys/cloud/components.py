@@ -24,16 +24,20 @@ class ToyFleet(Fleet):
     """A first run only: it knows of no stored pool."""
 
     cloud = ToyCloud()
+    nodes_type = cloud.pool_type
 
     def __init__(self, stored):
         super().__init__(stored)
         self.pools = {}
 
-    def ask_cloud(self, parent):
-        pass
+    def ask_cloud(self):
+        return False
 
     def ordered(self, inputs):
         return inputs["name"], Nodes(inputs["type"], inputs["count"], inputs["count"])
+
+    def delete_command(self, name):
+        return f"toy delete {name}"
 
     def cluster_deleted_by(self, cluster):
         return None

@@ -15,31 +15,33 @@ from ...state.stored import StoredResource
 from ..fleet import Fleet, Nodes
 from .arm import Arm, AzureError
 from .definition import AksCloud
-from .edits import most_nodes
 from .managed_cluster import digest, fixed_settings
 
 
 def _nodes(pool: Mapping[str, Any]) -> Nodes:
-    return Nodes(pool.get("vmSize", ""), int(pool.get("count", 0)), most_nodes(dict(pool)))
+    count = int(pool.get("count", 0))  # above `maxCount` after that was lowered, which removes no node
+    most = max(count, int(pool.get("maxCount") or 0))
+    return Nodes(pool.get("vmSize", ""), count, most, pool.get("provisioningState") == "Failed")
 
 
-def _advice(group: str, cluster: str, pool: str) -> list[str]:
-    place = f"--resource-group {shlex.quote(group)}"
-    return [
-        f"If the cluster is stopped, start it first: az aks start {place} --name {cluster}",
-        "If a PodDisruptionBudget holds the nodes, delete them regardless: "
-        f"az aks nodepool delete {place} --cluster-name {cluster} --name {pool} --ignore-pdb",
-    ]
+def _delete_command(group: str, cluster: str, pool: str) -> str:
+    return f"az aks nodepool delete --resource-group {shlex.quote(group)} --cluster-name {cluster} --name {pool}"
 
 
 class AksFleet(Fleet):
     """The agent pools in a stack's state, which it reads through Azure Resource Manager."""
 
     cloud = AksCloud()
+    nodes_type = cloud.pool_type
+    resizing_suffixes = ("", "-*")
+    after_all_pools = ("-disruption-budgets",)
+    chains_pools = True
 
     def __init__(self, stored: list[StoredResource]) -> None:
         super().__init__(stored)
         self._stored = stored
+        self._arm: Arm | None = None
+        self._ordered: set[str] = set()
         self._names = self._outputs("gpu-cluster:aks:AksCluster")
         self._live: Properties = self.cluster.outputs if self.cluster else {}
         self.location = self._live.get("location")
@@ -50,23 +52,35 @@ class AksFleet(Fleet):
         listed = self._live.get("agentPoolProfiles", ())
         self.pools |= {pool["name"]: _nodes(pool) for pool in listed if pool["name"] == SYSTEM_POOL}
 
-    def ask_cloud(self, parent: pulumi.Resource | None) -> None:
-        if not self._names:
-            return
-        with suppress(AzureError):
-            arm = Arm(parent)
-            self._live = arm.find(self._cluster_id(arm)) or {}
-            self.location = self._live.get("location", self.location)
-            ours = set(self.pools)
-            if self.cluster:
-                ours.add(SYSTEM_POOL)
-            listed = self._live.get("agentPoolProfiles", ())
-            self.pools = {pool["name"]: _nodes(pool) for pool in listed if pool["name"] in ours}
-            if not self._live:
-                self.cluster = None
+    def sign_in(self, parent: pulumi.Resource | None) -> None:
+        if self._names:
+            with suppress(AzureError):
+                self._arm = Arm(parent)
+
+    def ask_cloud(self) -> bool:
+        if not self._arm:
+            return False
+        try:
+            self._live = self._arm.find(self._cluster_id(self._arm)) or {}
+        except AzureError:
+            return False
+        self.location = self._live.get("location", self.location)
+        ours = {*self.pools, *self._ordered}
+        if self.cluster:
+            ours.add(SYSTEM_POOL)
+        listed = self._live.get("agentPoolProfiles", ())
+        self.pools = {pool["name"]: _nodes(pool) for pool in listed if pool["name"] in ours}
+        if not self._live:
+            self.cluster = None
+        return True
 
     def ordered(self, inputs: Mapping[str, Any]) -> tuple[str, Nodes]:
+        self._names = {"resourceGroup": inputs["resourceGroupName"], "clusterName": inputs["resourceName"]}
+        self._ordered.add(inputs["agentPoolName"])
         return inputs["agentPoolName"], _nodes(inputs)
+
+    def delete_command(self, name: str) -> str:
+        return _delete_command(self._names["resourceGroup"], self._names["clusterName"], name)
 
     def cluster_deleted_by(self, cluster: ClusterSpec) -> str | None:
         if not (self.cluster and self._names):
@@ -95,7 +109,13 @@ class AksFleet(Fleet):
     def destroy_advice(self, cluster: ClusterSpec) -> list[str]:
         if not cluster.borrowed:
             return []
-        return _advice(plain(cluster.aks.resource_group) or "GROUP", plain(cluster.aks.existing) or "CLUSTER", "POOL")
+        group, name = plain(cluster.aks.resource_group) or "GROUP", plain(cluster.aks.existing) or "CLUSTER"
+        return [
+            "If the cluster is stopped, start it first: "
+            f"az aks start --resource-group {shlex.quote(group)} --name {name}",
+            "If a PodDisruptionBudget holds the nodes, delete them regardless: "
+            f"{_delete_command(group, name, 'POOL')} --ignore-pdb",
+        ]
 
     def _outputs(self, resource_type: str) -> Properties:
         return next((each.outputs for each in self._stored if each.type == resource_type), {})
