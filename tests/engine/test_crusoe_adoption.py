@@ -9,6 +9,7 @@ import pytest
 
 from crusoe_stacks import config
 from mocks import ROOT
+from pulumi_gpu_cluster.catalog.kueue import KUEUE_API
 from pulumi_gpu_cluster.kube import CRDS, KubeError, name_of, namespace_of
 from pulumi_gpu_cluster.meter.names import CONFIG_MAPS, LEDGER
 from queued import KUEUE
@@ -162,21 +163,32 @@ class TestAWholeStackOnAKeptCluster:
         eventually(lambda: may_start_gpu_pod(stack, "theirs"))
         assert not may_start_gpu_pod(stack, "skypilot-tasks")
 
+    @shared
+    def theirs(cls, stack):
+        """A DeviceConfig and a ClusterQueue that the owner adds."""
+        spec = {"selector": {"theirs": "true"}, "driver": {"enable": False}}
+        config = {"apiVersion": "amd.com/v1alpha1", "kind": "DeviceConfig", "spec": spec}
+        queue = {"apiVersion": KUEUE_API, "kind": "ClusterQueue", "spec": {}}
+        stack.cluster.kube.post(DEVICE_CONFIGS, config | {"metadata": {"name": "own"}})
+        stack.cluster.kube.post(f"{KUEUE}/clusterqueues", queue | {"metadata": {"name": "own"}})
+
+    @pytest.mark.usefixtures("theirs")
+    def test_replacing_a_release_stops_before_other_owners_objects(self, stack):
+        said = refusal(stack, "up", "--skip-preview", "--replace", "**::gpu-amd-operator-release")
+        assert "would delete deviceconfigs default/own fix:" in said
+        assert stack.cluster.kube.get(f"{DEVICE_CONFIGS}/own")
+
     def test_destroy_frees_the_stacks_gpus_without_the_api_server(self, stack):
         assert len(stack.cloud.vms) == 2
         with unreachable(stack):
             assert stack.pulumi("destroy", "--skip-preview").exit_code
         assert [pool["name"] for pool in stack.cloud.pools.values()] == ["amd-nodes"] and len(stack.cloud.vms) == 1
 
+    @pytest.mark.usefixtures("theirs")
     def test_destroy_stops_before_other_owners_objects_and_then_uninstalls_all(self, stack, as_found, eventually):
         kube = stack.cluster.kube
         add_claim(stack, "blue")
         kept = claims(stack)
-        spec = {"selector": {"theirs": "true"}, "driver": {"enable": False}}
-        config = {"apiVersion": "amd.com/v1alpha1", "kind": "DeviceConfig", "metadata": {"name": "own"}, "spec": spec}
-        queue = {"apiVersion": KUEUE.removeprefix("/apis/"), "kind": "ClusterQueue", "metadata": {"name": "own"}}
-        kube.post(DEVICE_CONFIGS, config)
-        kube.post(f"{KUEUE}/clusterqueues", queue | {"spec": {}})
         eventually(lambda: kube.get(f"{CONFIG_MAPS}/{LEDGER}"))
 
         said = refusal(stack, "destroy", "--skip-preview", "--continue-on-error")

@@ -14,6 +14,8 @@ def create_adopted_cluster(cloud: CrusoeApi) -> None:
     cluster = cloud.plant(spec.cluster.name or "", id=crusoe.adopt, add_ons=[*crusoe.add_ons])
     cloud.boot(cluster)
     cloud.kubernetes.install_expected(spec)
+    if spec.cluster.lacks_cpu_pool and not crusoe.adopt_pools:  # The file takes the owner's nodes for granted.
+        add_pool(cloud, cluster, "theirs", spec.cluster.system_instance_type.lower(), 1)
     for key, name in crusoe.adopt_pools.items():
         if key == SYSTEM_POOL:
             add_pool(cloud, cluster, name, spec.cluster.system_instance_type.lower(), spec.cluster.system_pool.nodes)
