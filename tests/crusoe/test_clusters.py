@@ -6,9 +6,11 @@ from unittest.mock import Mock
 import pytest
 
 from pulumi_gpu_cluster.clouds.crusoe import cluster_providers, clusters, credentials
+from pulumi_gpu_cluster.clouds.crusoe.adoption import nodeless_cluster
 from pulumi_gpu_cluster.clouds.crusoe.api import CrusoeError
 from pulumi_gpu_cluster.clouds.crusoe.cluster_providers import ClaimProvider, ClusterProvider, CredentialsProvider
 from pulumi_gpu_cluster.kube.kubeconfig import portable_kubeconfig
+from pulumi_gpu_cluster.spec.pools import POOL_LABEL
 
 REQUEST = {"location": "us-east1-a", "version": "1.35"}
 FLAGS = {f"{part}_extra_args": {} for part in ("apiserver", "scheduler", "controller_manager")}
@@ -197,6 +199,13 @@ def test_a_cluster_with_no_node_is_adopted_only_with_a_cpu_pool(cloud, inputs):
     (failure,) = ClaimProvider().check({}, inputs | {"demands": [gpus]}).failures
     assert "cluster.systemPool: the cluster has no node" in failure.reason
     assert not ClaimProvider().check({}, inputs | {"demands": [gpus, gpus | {"name": "system"}]}).failures
+
+
+def test_a_running_stack_is_warned_when_its_own_pools_are_the_only_nodes():
+    gpus = {"name": "train", "type": "mi300x-192gb-ib.8x"}
+    live = {"name": "train-abc123", "type": gpus["type"], "instance_ids": ["vm"], "node_labels": {POOL_LABEL: "train"}}
+    assert [problem.warning for problem in nodeless_cluster([live], [gpus], [gpus])] == [True]
+    assert not list(nodeless_cluster([live, live | {"name": "theirs", "node_labels": {}}], [gpus], [gpus]))
 
 
 def test_the_generated_name_and_the_project_outlast_changes_around_them(cloud, inputs, monkeypatch):

@@ -84,12 +84,16 @@ def unclaimed_pools(live_pools: Sequence[models.NodePool], demands: Sequence[Dem
             yield warn(_KEY, message, "name it here to take it over")
 
 
-def nodeless_cluster(live_pools: Sequence[models.NodePool], demands: Sequence[Demand]) -> Iterator[Problem]:
+def nodeless_cluster(
+    live_pools: Sequence[models.NodePool], demands: Sequence[Demand], earlier: Sequence[Demand]
+) -> Iterator[Problem]:
     """The stack installs before its own GPU pools exist, and uninstalls after they are gone."""
+    created = [demand for demand in earlier if not demand.get("adopt")]
+    theirs = [pool for pool in live_pools if not any(is_pool_for(pool, demand) for demand in created)]
     has_cpu_pool = any(demand["name"] == SYSTEM_POOL for demand in demands)
-    if demands and not has_cpu_pool and not any(pool["instance_ids"] for pool in live_pools):
-        message = "the cluster has no node for the stack's software to run on"
-        yield Problem("cluster.systemPool", message, "keep the CPU pool")
+    if demands and not has_cpu_pool and not any(pool["instance_ids"] for pool in theirs):
+        message = "the cluster has no node of its own, on which to install and uninstall the stack's software"
+        yield Problem("cluster.systemPool", message, "keep the CPU pool", warning=bool(earlier))
 
 
 def chart_problems(project: Project, cluster_id: str, charts: Sequence[Properties]) -> Iterator[Problem]:

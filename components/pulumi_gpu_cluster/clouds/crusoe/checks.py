@@ -54,8 +54,8 @@ def _adoption(
     else:
         installed, fixed, earlier = {}, {"location", "version", "add_ons"}, []
         yield from adoption.unclaimed_pools(live_pools, demands)
-        yield from adoption.nodeless_cluster(live_pools, demands)
     yield from mismatches(cluster, inputs | {"version": inputs["exact_version"]}, fixed)
+    yield from adoption.nodeless_cluster(live_pools, demands, earlier)
     yield from adoption.pool_problems(live_pools, demands, earlier)
     added = [chart for name, chart in inputs["charts"].items() if name not in installed]
     yield from adoption.chart_problems(project, cluster["id"], added)
