@@ -10,8 +10,8 @@ def touched(result):
     return {name: op for kind, name, op in steps if not (op == "update" and kind.endswith(RECORDS))}
 
 
-def run_plan(stack):
+def run_plan(stack, *args):
     """Saves a plan, and runs an `up` that is held to it."""
     plan, env = str(stack.directory / "plan.json"), {"PULUMI_EXPERIMENTAL": "true"}
-    stack.pulumi("preview", "--save-plan", plan, env=env).check()
-    return stack.pulumi("up", "--skip-preview", "--plan", plan, env=env).check()
+    stack.pulumi("preview", "--save-plan", plan, *args, env=env).check()
+    return stack.pulumi("up", "--skip-preview", "--plan", plan, *args, env=env).check()

@@ -58,11 +58,14 @@ class Options:
 
     @shared
     def stack(cls, rehearse_for_class):
-        """A saved plan buys the first pools."""
+        """A saved plan buys the first pools. What goes into a cluster can be planned only once that exists."""
         data = {"teams": {"vision": {}}, "volumes": {"train-data": {"team": "vision", "size": "1Ti"}}}
         stack = rehearse_for_class(quick(cls.CLOUD, cls.NODES, **data))
-        if cls.CLOUD == "aks":  # which has charts, whose defaults are filled in only once there is a cluster
-            stack.up("--target", "**::gpu", "--target", "**::gpu-cluster*")
+        cluster_only = ("--target", "**::gpu", "--target", "**::gpu-cluster*")
+        if cls.CLOUD == "crusoe":
+            run_plan(stack, *cluster_only)
+        else:
+            stack.up(*cluster_only)
         run_plan(stack)
         return stack
 
