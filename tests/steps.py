@@ -1,7 +1,7 @@
 """Reads the steps of an engine run, or holds a run to them."""
 
 # Pulumi's host for dynamic providers is handed all config, and the others follow the pools' sizes and the images.
-RECORDS = ("pulumi:providers:pulumi-python", ":GpuCluster", ":BillNotice", ":Preflight")
+RECORDS = ("pulumi:providers:pulumi-python", ":GpuCluster", ":BillNotice", ":DataKeeper", ":Preflight")
 
 
 def touched(result):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from running import add_claim, claims, edit, given, gpu_nodes, namespaces, quick, shared
+from running import add_claim, claims, edit, given, gpu_nodes, namespaces, quick, shared, trying
 
 TEAMS = {name: {"gpus": {"train": 1}} for name in ("vision", "speech", "empty", "handed")}
 OWN_PROVIDERS = """
@@ -49,6 +49,8 @@ class TestNamespacesThatHoldClaims:
 
     def test_a_namespace_that_stayed_is_taken_back(self, stack):
         given(stack, self.NO_POOL)
+        with trying(stack, {"teams.vision": {}}):
+            assert "import" not in stack.up("--target", "**::gpu-cluster-credentials").changes.values()
         back = applied(stack, {"pools.train.gpu": "mi300x", "teams.vision": {}, "cluster.protect": True}).check()
         assert "import" in back.changes.values()  # which a provider from 4.29 on needs
         assert stack.up().changes == {}

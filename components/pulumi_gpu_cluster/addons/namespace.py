@@ -153,7 +153,7 @@ def create_namespace(
     }
     options = parent.child(depends_on=after, additional_secret_outputs=["kubeconfig"])
     keeper = _Keeper(NamespaceKeeperProvider(), f"{name}-namespace-keeper", props, options)
-    transforms = [] if stored and stored.name == f"{name}-namespace" else [_import_if_exists(access, namespace)]
+    transforms = [] if stored and stored.name == f"{name}-namespace" else [_import_if_exists(access, keeper, namespace)]
     return k8s.core.v1.Namespace(
         f"{name}-namespace",
         metadata=metadata,
@@ -166,7 +166,7 @@ def stored_namespaces(stored: Sequence[StoredResource]) -> dict[str, StoredResou
     return {each.outputs["metadata"]["name"]: each for each in stored if each.type == NAMESPACE_TYPE and each.outputs}
 
 
-def _import_if_exists(access: Properties, namespace: str) -> pulumi.ResourceTransform:
+def _import_if_exists(access: Properties, keeper: _Keeper, namespace: str) -> pulumi.ResourceTransform:
     """From 4.29 the provider refuses to create what exists."""
 
     def exists(known: Properties) -> bool:
@@ -175,6 +175,9 @@ def _import_if_exists(access: Properties, namespace: str) -> pulumi.ResourceTran
         return False
 
     async def transform(args: pulumi.ResourceTransformArgs) -> pulumi.ResourceTransformResult | None:
+        # Where `--target` skips the keeper, the engine would still import the namespace, and corrupt the state.
+        if not (pulumi.runtime.is_dry_run() or await keeper.id.future()):
+            return None
         known = await pulumi.Output.from_input(access).future()
         if not known or not await asyncio.to_thread(exists, known):
             return None

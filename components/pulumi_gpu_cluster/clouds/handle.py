@@ -82,8 +82,8 @@ class Cluster(Component, ABC):
     """The cluster's location, on a cloud whose prices depend on it."""
     owner: pulumi.Resource | None = None
     """The resource whose deletion takes everything in the cluster with it; None where the cluster is borrowed."""
-    lasting_storage: Mapping[str, Any] = {"drivers": [], "exceptGroup": "", "listed": False}
-    """The CSI `drivers` whose storage outlives the cluster, a resource group that does not (`exceptGroup`), and
+    lasting_storage: Mapping[str, Any] = {"drivers": [], "exceptGroups": [], "listed": False}
+    """The CSI `drivers` whose storage outlives the cluster, the resource groups that do not (`exceptGroups`), and
     whether the cluster's own deletion names that storage (`listed`).
     """
 

@@ -136,7 +136,7 @@ def _name_strays(kube: Kube, props: Properties) -> None:
         if is_ours and claimant_of(volume) not in declared:
             pulumi.log.warn(
                 f"{claimant_of(volume)} has left the stack file; its storage {bill_note(volume)}\n"
-                f"  to end this note: kubectl delete pv {name_of(volume)}"
+                f"  once it is deleted, end this note with: kubectl delete pv {name_of(volume)}"
             )
 
 

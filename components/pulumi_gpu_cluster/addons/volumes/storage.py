@@ -1,6 +1,7 @@
 """The PersistentVolume behind a claim: finding it, retaining it, and telling the user of one that stays."""
 
 import json
+import re
 import shlex
 from typing import TypedDict
 
@@ -17,8 +18,8 @@ class LastingStorage(TypedDict):
 
     drivers: list[str]
     """The CSI drivers whose storage does."""
-    exceptGroup: str
-    """A resource group that goes with the cluster, and with all that these drivers have made in it."""
+    exceptGroups: list[str]
+    """The resource groups that go with the cluster, with all that these drivers have made in them."""
     listed: bool
     """Whether the cluster's own deletion finds that storage and names it, even without the API server."""
 
@@ -45,11 +46,13 @@ def is_retained(volume: Object) -> bool:
 
 
 def outlives_cluster(volume: Object, lasting: LastingStorage) -> bool:
-    segments = handle_of(volume).lower().replace("#", "/").split("/")
-    # An Azure share whose handle names no group is in the cluster's own.
-    in_own_group = lasting["exceptGroup"].lower() in segments or handle_of(volume).startswith("#")
-    is_doomed = lasting["exceptGroup"] and in_own_group
-    return volume["spec"].get("csi", {}).get("driver") in lasting["drivers"] and not is_doomed
+    csi, doomed = volume["spec"].get("csi", {}), {group.lower() for group in lasting["exceptGroups"]}
+    if csi.get("driver") not in lasting["drivers"]:
+        return False
+    # A disk's handle is its ARM id, and a share's starts with its group. With no group, Azure uses the nodes' own.
+    named = re.match(r"(?:/subscriptions/[^/]+/resourcegroups/)?([^/#]*)[/#]", csi["volumeHandle"].lower())
+    group = csi.get("volumeAttributes", {}).get("resourceGroup", named[1] if named else "").lower()
+    return not doomed or group not in {"", *doomed}
 
 
 def retain(kube: Kube, volume: Object, owner: str) -> None:

@@ -168,8 +168,10 @@ class AksCluster(Cluster):
         self.resource_group = pulumi.Output.from_input(created.group)
         self._live = self._checked(created.name)
         self.cluster_name = pulumi.Output.all(created.name, self._live).apply(lambda both: str(both[0]))
-        own_group = self._live.apply(lambda live: live.get("nodeResourceGroup", ""))
-        self.lasting_storage = {"drivers": _CSI_DRIVERS, "exceptGroup": own_group, "listed": False}
+        groups = [self._live.apply(lambda live: live.get("nodeResourceGroup", ""))]
+        if not self._args.aks.resource_group:
+            groups.append(self.resource_group)
+        self.lasting_storage = {"drivers": _CSI_DRIVERS, "exceptGroups": groups, "listed": False}
         self._id = created.cluster.id.apply(str.lower)
         return pulumi.Output.concat(self._id, "#", created.generation)
 

@@ -74,7 +74,7 @@ class CrusoeCluster(Cluster):
     """The cluster's id at Crusoe."""
     args: CrusoeClusterArgs
     """The arguments that the cluster was declared with."""
-    lasting_storage = {"drivers": storage.CSI_DRIVERS, "exceptGroup": "", "listed": True}
+    lasting_storage = {"drivers": storage.CSI_DRIVERS, "exceptGroups": [], "listed": True}
 
     def __init__(self, name: str, args: CrusoeClusterArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         check(cluster_problems("crusoe", args, args.pools), opts)
