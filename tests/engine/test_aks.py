@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from aks_stacks import DEV, SUBNET, agent_pool, changes
-from running import edit, shared, trying
+from running import MAY_REPLACE, edit, shared, trying
 
 STACKS = Path(__file__).parents[2] / "stacks"
 COMMAND = [str(Path(sys.executable).with_name("gpu-cluster"))]
@@ -121,7 +121,8 @@ class TestDayTwo:
         azure = stack.cloud
         (before,) = azure.all("ManagedCluster")
         edit(stack, {"cluster.aks.subnetId": SUBNET + "2", "pools.b.nodes": {"min": 1, "max": 2}})
-        done = changes(stack.up())
+        assert "run `GPU_CLUSTER_REPLACE=1 pulumi up`" in stack.pulumi("up", "--skip-preview").output
+        done = changes(stack.pulumi("up", "--skip-preview", env=MAY_REPLACE).check())
         assert {done[f"gpu-{name}"] for name in ("cluster-cluster", "b-pool", "amd-operator-release")} == {"replace"}
         assert azure.all("ManagedCluster")[0]["id"] == before["id"]
         assert {pool["name"]: pool["vnetSubnetID"] for pool in azure.all("AgentPool")} == dict.fromkeys(

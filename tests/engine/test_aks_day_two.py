@@ -9,7 +9,7 @@ from aks_stacks import BORROWED, DEV, SUBNET, agent_pool, changes
 from crusoe_stacks import recover
 from pulumi_gpu_cluster.clouds.aks.arm import is_busy
 from pulumi_gpu_cluster.rehearsal import PodOutcome
-from running import GIVE_UP_DATA, bring_up, edit, given, gpu_nodes, last_bill, shared, unreachable
+from running import bring_up, edit, given, gpu_nodes, last_bill, shared, unreachable
 from steps import run_plan
 
 
@@ -129,7 +129,8 @@ def test_a_stopped_cluster_cannot_show_its_data_and_goes_by_the_commands_that_de
     rehearsal.cloud.delete(rehearsal.cloud.all("ManagedCluster")[0]["id"])
     stopped = rehearsal.pulumi("destroy", "--skip-preview")
     assert stopped.exit_code and "cannot check the cluster for data" in stopped.output
-    rehearsal.pulumi("destroy", "--skip-preview", env=GIVE_UP_DATA).check()
+    assert not recover(rehearsal).returncode
+    rehearsal.destroy()
     assert rehearsal.cloud.inventory() == []
 
 

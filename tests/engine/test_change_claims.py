@@ -5,7 +5,7 @@ import pytest
 from pulumi_gpu_cluster.review.changes import changes
 from pulumi_gpu_cluster.spec import validate
 from pulumi_gpu_cluster.spec.pools import POOL_LABEL
-from running import given, shared, trying
+from running import MAY_REPLACE, given, shared, trying
 from stack_files import edited
 
 LOCATIONS = {"crusoe": ("us-east1-a", "us-southcentral1-a"), "aks": ("francecentral", "eastus2")}
@@ -164,6 +164,7 @@ class TestOnCrusoe:
     @shared
     def stack(cls, rehearse_for_class):
         stack = rehearse_for_class(config("crusoe"))
+        stack.env |= MAY_REPLACE
         stack.up()
         return stack
 
@@ -226,6 +227,7 @@ class TestOnAks:
     @shared
     def stack(cls, rehearse_for_class):
         stack = rehearse_for_class(config("aks"))
+        stack.env |= MAY_REPLACE
         stack.up()
         return stack
 

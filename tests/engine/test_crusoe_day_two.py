@@ -1,7 +1,7 @@
 """Edits to a running Crusoe stack, through the real engine: each touches only what it should."""
 
 from crusoe_stacks import MI300X, assert_cloud_equals_state, assert_destroy_leaves_nothing, config
-from running import edit, given, shared, trying
+from running import MAY_REPLACE, edit, given, shared, trying
 from steps import touched
 
 
@@ -123,7 +123,7 @@ class TestTheCluster:
         stack.cloud.quota[MI300X] = 8
         moved = {"cluster.location": "us-east2-a", "cluster.kubernetesVersion": "1.35", "cluster.crusoe": None}
         edit(stack, moved | {"skypilot": True})
-        assert touched(stack.pulumi("up").check())["gpu-cluster-cluster"] == "replace"
+        assert touched(stack.pulumi("up", env=MAY_REPLACE).check())["gpu-cluster-cluster"] == "replace"
         assert stack.cloud.clusters[old]["state"] == "STATE_DELETED"
         assert_cloud_equals_state(stack)
 

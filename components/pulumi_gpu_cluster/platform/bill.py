@@ -99,8 +99,10 @@ class Bill:
             nodes = _system_pool(stack)
             for pool in stack.all_pools:
                 nodes[pool.name] = Nodes(pool.machine_type, pool.nodes.min, pool.nodes.max)
+            given_up = ", ".join(f"volumes.{name}" for name, volume in stack.volumes.items() if not volume.keep)
             lines = [
                 f"Deleting what bills: {self._describe(nodes, not stack.cluster.borrowed)}",
+                *([f"Volumes stay, but for those with `keep: false`: {given_up or 'none'}"] if stack.volumes else []),
                 f"If this run fails, they bill on until this succeeds: {pulumi_command('destroy')}",
                 *self._fleet.destroy_advice(stack.cluster),
             ]

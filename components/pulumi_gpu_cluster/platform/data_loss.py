@@ -86,7 +86,7 @@ class DataGuard:
                     stop(old.name, f"replacing this could delete {data}", "leave it out of --replace")
 
         options = pulumi.ResourceHookOptions(on_dry_run=True)
-        hook = pulumi.ResourceHook(f"{self._history.name}-keeps-data", refuse_if_it_holds_data, options)
+        hook = pulumi.ResourceHook(f"{self._history.urn}-keeps-data", refuse_if_it_holds_data, options)
         return [add_hooks(pulumi.ResourceHookBinding(before_create=[hook]), lambda args: args.type_ in types)]
 
     def _owner_changes(self) -> Iterator[Problem]:

@@ -108,7 +108,10 @@ class AksFleet(Fleet):
 
     def destroy_advice(self, cluster: ClusterSpec) -> list[str]:
         if not cluster.borrowed:
-            return []
+            return [
+                "If the cluster is stopped, start it first with `az aks start`. Or give up any data in it: "
+                "run `az aks delete`, then `gpu-cluster recover`, then this again"
+            ]
         group, name = plain(cluster.aks.resource_group) or "GROUP", plain(cluster.aks.existing) or "CLUSTER"
         return [
             "If the cluster is stopped, start it first: "
