@@ -131,7 +131,7 @@ class TestAcceptanceThenJobs:
     @shared
     def running(cls, stack, second_run):
         stack.cluster.script_pods("mnist", None)
-        (mnist,) = (each["urn"] for each in stack.state()["resources"] if each["urn"].endswith("::mnist-job"))
+        (mnist,) = (each["urn"] for each in stack.state()["resources"] if each["urn"].endswith("Job::mnist-job"))
         stack.up("--replace", mnist)
 
     def test_a_slow_node_fails_up_and_holds_the_jobs_back(self, stack, first_run):

@@ -106,7 +106,7 @@ def test_a_secret_in_the_clear_is_refused_and_not_repeated(edits, key):
     assert PASSWORD not in str(verdict.problems)
 
 
-def test_a_new_login_is_said_to_restart_only_the_jobs_that_use_it():
+def test_a_new_login_is_said_to_restart_no_job():
     after = MIRRORED | SEALED
     specs = (validate(config, ["kubeconfig"]).spec for config in (edited(after, {"registries": None}), after))
-    assert [change.key for change in changes(*specs) if change.kind == "job-restarted"] == ["jobs.ours"]
+    assert [change.key for change in changes(*specs) if change.kind == "job-restarted"] == []

@@ -103,7 +103,7 @@ CASES = [
     (QUOTA, {"teams.ml.gpus.train": 16}, "", ""),
     (AKS, {"teams.default": {"createNamespace": False}}, "note quota-lowered", "gets a GPU quota"),
     (AKS, {"mirror.images": "example.com/m"}, "disrupts software-restarted", "image is missing"),
-    (WORKING, {"mirror.images": "example.com/m"}, "disrupts software-restarted, disrupts job-restarted", ""),
+    (WORKING, {"mirror.images": "example.com/m"}, "disrupts software-restarted", ""),
     (AKS, {"pools.train.acceptance": True}, "note nodes-tested", "fails where work holds one"),
     (TESTED, {"pools.train.acceptance.image": "rocm/pytorch"}, "note nodes-tested", "Every node"),
     (TESTED, {"pools.train.acceptance.timeoutSeconds": 60}, "", ""),

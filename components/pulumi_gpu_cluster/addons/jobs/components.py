@@ -8,7 +8,7 @@ import pulumi_kubernetes as k8s
 
 from ...catalog.work import JOB_LABEL
 from ...component import Component, TextInput, check
-from ...spec.pools import SKYPILOT_LABEL, GpuPool
+from ...spec.pools import GpuPool
 from ..context import Context, Installed
 from ..images import default_image
 from ..pods import NEVER_EVICT
@@ -16,8 +16,11 @@ from ..sharing.queues import flavor_labels
 from ..work.pod import WorkArgs, argument_problems, pod_spec
 from ..worker_sizes.definition import placed_sizes
 from .keys import JobSettings
-from .ranks import rank_env
+from .once import RunsOnce, detached
+from .ranks import master_address, rank_env
 from .rules import job_problems
+from .runs import COMPONENT_TYPE, WAIT_SECONDS, stored_jobs
+from .written import written
 
 LONGEST_WAIT_SECONDS = 86_400
 
@@ -39,7 +42,7 @@ class JobSummary(TypedDict):
 
 
 class GpuJob(Component):
-    """A Kubernetes Job on a GPU pool. It runs once; a change to its pod stops it and starts a new one.
+    """A Kubernetes Job on a GPU pool. It runs once, and again only when its own settings change, or on `--replace`.
 
     Its namespace must exist and the pool's GPUs must be schedulable, so make it depend on the ReadinessGate, and on
     each Volume that it mounts.
@@ -51,12 +54,20 @@ class GpuJob(Component):
     def __init__(self, name: str, args: GpuJobArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         pool = args.size.pool
         check([*argument_problems(name, args), *job_problems(name, args, pool, args.size.gpus)], opts)
-        super().__init__("gpu-cluster:addons:GpuJob", name, None, opts)
+        state = stored_jobs()
+        # The component holds the record of the run, which must outlast the pools. So only its objects depend on them.
+        own = pulumi.ResourceOptions.merge(opts, None)
+        self._order = pulumi.ResourceOptions(depends_on=own.depends_on, deleted_with=own.deleted_with)
+        own.depends_on = own.deleted_with = None
+        super().__init__(COMPONENT_TYPE, name, None, own)
         # A minute more than the job's own deadline, so that Kubernetes gives the reason.
         timeout = (args.timeout_seconds or LONGEST_WAIT_SECONDS) + 60
-        annotations = {"pulumi.com/timeoutSeconds": str(timeout)} if args.wait else {"pulumi.com/skipAwait": "true"}
-        subdomain = f"ranks-{hashlib.sha256(name.encode()).hexdigest()[:8]}" if args.nodes else ""
-        env = rank_env(args.size, args.nodes, subdomain) if args.nodes else {}
+        annotations = {WAIT_SECONDS: str(timeout)} if args.wait else {"pulumi.com/skipAwait": "true"}
+        after, env = [], {}
+        if args.nodes:
+            after.append(self._publish_ranks(name, args.namespace))
+            subdomain = detached(after[0].metadata.name.future(with_unknowns=True))
+            env = rank_env(args.size, args.nodes, subdomain.apply(master_address))
         pod = pod_spec(self, name, args, args.image or default_image(pool, args.mirror), args.command, env)
         # All that Kueue would add. It would otherwise become the field's manager, and the next update a conflict.
         pod |= {"nodeSelector": flavor_labels(pool, args.shared_pools), "restartPolicy": "Never"}
@@ -66,32 +77,29 @@ class GpuJob(Component):
             "activeDeadlineSeconds": args.timeout_seconds,
             "template": {"metadata": {"annotations": NEVER_EVICT}, "spec": pod},
         }
-        # A Job created with sharing set otherwise, or without the annotation, must not run again.
-        ignored, after = [f'spec.template.spec.nodeSelector["{SKYPILOT_LABEL}"]'], []
         if args.nodes:
             # With no retry, Kubernetes fails the Job when any pod fails or goes, and deletes the other pods.
             spec |= {"completionMode": "Indexed", "completions": args.nodes, "parallelism": args.nodes}
             metadata["labels"] = spec["template"]["metadata"]["labels"] = {JOB_LABEL: subdomain}
             pod["subdomain"] = subdomain
-            after.append(self._publish_ranks(name, subdomain, args.namespace))
-        else:
-            ignored.append("spec.template.metadata")
-        options = self.child(
-            depends_on=after,
-            delete_before_replace=True,  # the old pod may hold the GPUs that the new one needs
-            ignore_changes=ignored,
-        )
-        job = k8s.batch.v1.Job(f"{name}-job", metadata=metadata, spec=spec, opts=options)
-        self.summary = {"name": job.metadata.name, "namespace": args.namespace}
-        self.register_outputs(dict(self.summary))
+        settings, manifest = written(args, args.size, args.namespace), {"metadata": metadata, "spec": spec}
+        once = RunsOnce(name, self, settings, state, manifest, self.child(depends_on=after))
+        # A secret setting makes the run's id secret, and with it all of the Output `metadata`.
+        self.summary = {"name": pulumi.Output.unsecret(once.job.metadata.name), "namespace": args.namespace}
+        self.register_outputs({**self.summary, **once.outputs})
 
-    def _publish_ranks(self, name: str, subdomain: str, namespace: TextInput) -> pulumi.Resource:
+    def child(self, **options: Any) -> pulumi.ResourceOptions:
+        """Options for one of the job's Kubernetes objects, with what the job was told to depend on."""
+        return self._order.merge(super().child(**options))
+
+    def _publish_ranks(self, name: str, namespace: TextInput) -> "k8s.core.v1.Service":
         """Gives each pod a DNS name."""
+        subdomain = f"ranks-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
         return k8s.core.v1.Service(
             f"{name}-ranks",
             metadata={"name": subdomain, "namespace": namespace, "annotations": {"pulumi.com/skipAwait": "true"}},
             spec={"cluster_ip": "None", "publish_not_ready_addresses": True, "selector": {JOB_LABEL: subdomain}},
-            opts=self.child(),
+            opts=self.child(ignore_changes=["metadata.name", "spec.selector"]),  # the ranks outlast a rename by alias
         )
 
 

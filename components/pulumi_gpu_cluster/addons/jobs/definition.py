@@ -8,11 +8,11 @@ from ...spec.inputs import OrOutput
 from ...spec.stack import StackSpec
 from ..images import default_image
 from ..work.add_on import WorkAddOn
-from ..work.changes import Pods
 from ..work.rules import reference_problems, team_problems
 from ..worker_sizes.definition import placed_sizes
 from .keys import JobSpec
 from .rules import job_problems
+from .written import written
 
 _POD_KEYS = ("image", "command", "env", "volumes", "nodes", "size", "team")
 _POD_CHANGED = "The job's pod changes, so the job is stopped if it runs, and starts again from the beginning."
@@ -40,13 +40,12 @@ class JobsAddOn(WorkAddOn):
                 yield from team_problems(key, "the job needs", gpus, job.team, size.pool, stack)
 
     def changes(self, before: StackSpec, after: StackSpec) -> Iterator[Effect]:
-        old_pods, new_pods = Pods(before), Pods(after)
         for name, old in before.jobs.items():
             key, new = f"jobs.{name}", after.jobs.get(name)
             if not new:
                 message = "The job is deleted with its logs, and stopped if it runs."
                 yield Change("disrupts", "job-removed", key, message)
-            elif _immutable_fields(old, old_pods, before) != _immutable_fields(new, new_pods, after):
+            elif _written(old, before) != _written(new, after):
                 causes = (f"{key}.*", f"workerSizes.{new.size}.*")
                 yield Change("disrupts", "job-restarted", key, _POD_CHANGED, causes=causes)
             elif old != new:
@@ -64,8 +63,6 @@ def _limit_changes(key: str, old: JobSpec, new: JobSpec) -> Iterator[Effect]:
     yield Harmless(*keys_under(key, "timeoutSeconds", "retries", *_POD_KEYS))
 
 
-def _immutable_fields(job: JobSpec, pods: Pods, stack: StackSpec) -> object:
-    """All that Kubernetes cannot change in a Job."""
-    size = pods.sizes.get(job.size)
-    image = job.image or (default_image(size.pool, stack.mirror) if size else None)
-    return pods.fields(job, job.size, image), job.command, job.nodes, job.team or "default"
+def _written(job: JobSpec, stack: StackSpec) -> object:
+    size = stack.worker_sizes.get(job.size)  # the base revision's file may name one that it lacks
+    return size and written(job, size, job.team or "default")

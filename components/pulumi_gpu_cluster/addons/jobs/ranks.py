@@ -8,12 +8,17 @@ JOIN_SECONDS = 1800
 """How long a rank waits for the others, whose nodes may still be starting. It then fails, which ends the run."""
 
 
-def rank_env(size: WorkerSize, nodes: int, subdomain: str) -> dict[str, Values]:
-    """Kubernetes' entries by name. `subdomain` is the name of the pods' headless Service."""
+def master_address(subdomain: str) -> str:
+    """The first rank's DNS name. `subdomain` is the name of the pods' headless Service."""
+    return f"$(GPU_CLUSTER_JOB)-0.{subdomain}"  # the kubelet expands the names that sort earlier
+
+
+def rank_env(size: WorkerSize, nodes: int, master: object) -> dict[str, Values]:
+    """Kubernetes' entries by name. `master` is what `master_address` gives, or an Output of that."""
     values = {
         "PET_NNODES": str(nodes),
         "PET_NPROC_PER_NODE": str(size.gpus),
-        "PET_MASTER_ADDR": f"$(GPU_CLUSTER_JOB)-0.{subdomain}",  # the kubelet expands the names that sort earlier
+        "PET_MASTER_ADDR": master,
         "PET_MASTER_PORT": "29500",
         "PET_RDZV_CONF": f"timeout={JOIN_SECONDS}",
     }

@@ -1,4 +1,4 @@
-"""What a job's or a service's pod is made of, so that `check --base` can tell when it changes."""
+"""What a service's pod is made of, so that `check --base` can tell when it changes."""
 
 from ...spec.inputs import OrOutput, plain
 from ...spec.secrets import image_host

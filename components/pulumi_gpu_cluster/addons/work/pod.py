@@ -45,6 +45,15 @@ def as_typed(text: TextInput) -> TextInput:
     return re.sub(r"\$(?=[$(])", "$$", text)
 
 
+def _canonical(size: WorkerSize) -> WorkerSize:
+    """With 1024Gi as 1Ti. The provider rewrites it, but not in a preview with unknowns, so a saved plan would fail."""
+    memory = size.memory or ""
+    for unit, larger, factor in (("Mi", "Gi", 1024), ("Gi", "Ti", 1024), ("M", "G", 1000), ("G", "T", 1000)):
+        if memory.endswith(unit) and (number := int(memory.removesuffix(unit))) % factor == 0:
+            memory = f"{number // factor}{larger}"
+    return size.model_copy(update={"memory": memory or None})
+
+
 def pod_spec(
     parent: Component,
     name: str,
@@ -63,7 +72,7 @@ def pod_spec(
         "image": image,
         "command": [as_typed(word) for word in command] or None,
         "env": [{"name": variable, **env[variable]} for variable in sorted(env)] or None,
-        "resources": size_resources(args.size),
+        "resources": size_resources(_canonical(args.size)),
         "securityContext": {"capabilities": {"add": rdma["capabilities"]}} if rdma else None,
         "volumeMounts": [
             SHARED_MEMORY_MOUNT,
@@ -90,7 +99,7 @@ def _own_env(parent: Component, name: str, args: WorkArgs) -> dict[str, Values]:
         if isinstance(value, FromSecret):
             hidden[variable] = pulumi.Output.secret(args.secrets[value.secret])
         else:
-            env[variable] = {"value": as_typed(value)}
+            env[variable] = {} if value == "" else {"value": as_typed(value)}  # as the provider would rewrite it
     if hidden:
         metadata: Any = {"namespace": args.namespace}
         secret = k8s.core.v1.Secret(f"{name}-env", metadata=metadata, string_data=hidden, opts=parent.child())

@@ -1,0 +1,91 @@
+"""Reads a job's Job through the credentials of its Kubernetes provider. GpuJob takes no kubeconfig of its own."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import pulumi
+from pulumi.output import contains_unknowns
+from pulumi.runtime import mocks, settings
+from pydantic.alias_generators import to_snake
+
+from ...kube import Kube, Object, annotations_of, name_of, namespace_of, true_conditions
+from ...kube.kubeconfig import merged_kubeconfig
+from ...spec.pools import SKYPILOT_LABEL
+from .runs import RUN
+
+
+@dataclass(frozen=True)
+class LiveJobs:
+    """The Jobs of the cluster that a provider reaches. Each method raises KubeError if it cannot tell."""
+
+    kubeconfig: str | None
+    """As the provider takes it: text or a path. None is the ambient kubeconfig."""
+    context: str | None
+
+    @classmethod
+    async def of(cls, provider: pulumi.ProviderResource | None) -> Self | None:
+        """With no provider, those of the default one. None where the provider's settings do not tell the cluster."""
+        if isinstance(settings.get_monitor(), mocks.MockMonitor) or (provider and "kubeconfig" not in vars(provider)):
+            return None
+        config, values = pulumi.Config("kubernetes"), []
+        for key in ("kubeconfig", "context", "cluster", "renderYamlToDirectory"):
+            given = vars(provider)[to_snake(key)] if provider else config.get_secret(key)
+            values.append(None if given is None else await given.future(with_unknowns=True))
+        kubeconfig, context, *overrides = values
+        return None if contains_unknowns(values) or any(overrides) else cls(kubeconfig, context)
+
+    def find(self, job: Object) -> Object | None:
+        """The Job as it is now, or None if it is gone or going."""
+        with self._connect() as kube:
+            found = kube.get(f"/apis/batch/v1/namespaces/{namespace_of(job)}/jobs/{name_of(job)}")
+        return found if found and "deletionTimestamp" not in found["metadata"] else None
+
+    def has_run(self, namespace: str, run_id: str) -> bool:
+        with self._connect() as kube:
+            jobs = kube.list(f"/apis/batch/v1/namespaces/{namespace}/jobs")
+            return any(annotations_of(job).get(RUN) == run_id for job in jobs)
+
+    def is_waiting(self, job: Object) -> bool:
+        """Whether the Job is queued or pending, and nothing shows that a container of it has started."""
+        status = job.get("status", {})
+        if any(status.get(count) for count in ("succeeded", "failed", "terminating")):
+            return False
+        if true_conditions(job).keys() - {"Suspended"} or (job["spec"].get("suspend") and "startTime" in status):
+            return False
+        with self._connect() as kube:
+            path, selector = f"/api/v1/namespaces/{namespace_of(job)}/pods", f"job-name={name_of(job)}"
+            return all(pod["status"]["phase"] == "Pending" for pod in kube.list(path, labelSelector=selector))
+
+    def _connect(self) -> Kube:
+        if self.kubeconfig and re.search(r'clusters"?\s*:', self.kubeconfig):
+            return Kube(self.kubeconfig, self.context, timeout=10)
+        is_ambient = not self.kubeconfig or self.kubeconfig == os.environ.get("KUBECONFIG")
+        file = None if is_ambient else Path(self.kubeconfig or "").expanduser()
+        return Kube(merged_kubeconfig(file), self.context, timeout=10)
+
+
+def is_outdated(job: Object, pod: Object) -> bool:
+    """Whether the Job lacks something that today's `pod` needs in order to start. Kueue adds to what a Job has."""
+    old = job["spec"]["template"]["spec"]
+    selector = {key: value for key, value in pod["nodeSelector"].items() if key != SKYPILOT_LABEL}
+    tolerated = [_without_empty(each) for each in old.get("tolerations", ())]
+    return (
+        not selector.items() <= old.get("nodeSelector", {}).items()
+        or any(_without_empty(each) not in tolerated for each in pod["tolerations"] or ())
+        or _needs(pod) != _needs(old)
+    )
+
+
+def _without_empty(item: Object) -> Object:
+    return {key: value for key, value in item.items() if value}
+
+
+def _needs(pod: Object) -> object:
+    """The image, the names of the resources, and the Secrets."""
+    container = pod["containers"][0]
+    sources = (each.get("valueFrom", {}) for each in container.get("env") or ())
+    secrets = [source["secretKeyRef"] for source in sources if "secretKeyRef" in source]
+    return container["image"], set(container["resources"]["limits"]), pod.get("imagePullSecrets"), secrets

@@ -1,0 +1,235 @@
+"""Declares a job's Job so that it runs once.
+
+Pulumi creates a resource again whenever it has left the state, and cannot be told not to. So unless a run is due or
+the Job is still there, what is declared is a placeholder, which starts no pod.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+import pulumi
+import pulumi_kubernetes as k8s
+from pulumi.output import UNKNOWN
+
+from ...component import Component
+from ...errors import KubeError, Problem
+from ...kube import Object, annotations_of, true_conditions
+from ...spec.base import Values
+from ...state.stored import StoredResource
+from .live import LiveJobs, is_outdated
+from .outcome import JobOutcome, JobOutcomeProvider
+from .runs import RUN, WAIT_SECONDS, Past, Run, is_placeholder
+from .written import digest
+
+_PLACEHOLDER = {
+    "kubernetes.io/description": "This job has run, and its Job was deleted. This placeholder starts no pod.",
+    "pulumi.com/waitFor": "jsonpath={.metadata.name}",  # a queue may hold it, and `wait` is not for a placeholder
+}
+_PLACEHOLDER_LABEL = "pulumi-gpu-cluster/placeholder"
+_IGNORED = [
+    # Without the wildcard, an update takes the live template for its input, and the next `up` replaces the Job.
+    "spec.template.*",
+    *("spec.completions", "spec.parallelism"),
+    "spec.suspend",  # Kueue's and the meter's; an update that left it out would start the pods
+    *(f'metadata.annotations["{key}"]' for key in _PLACEHOLDER),
+]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What this `pulumi up` does about the job."""
+
+    action: Literal["start", "keep", "unchecked", "gone"]
+    """`unchecked` keeps a Job that the cluster could not be asked about."""
+    run: Run
+    past: Past
+
+    @property
+    def has_pods(self) -> bool:
+        """Whether the Job gets pods if Pulumi creates it."""
+        return self.action in ("start", "keep")
+
+
+def detached(value: Awaitable[Any]) -> pulumi.Output[Any]:
+    """An Output that depends on no resource, so that no deletion or replacement follows from it."""
+    return pulumi.Output.from_input(value)
+
+
+def _recorded(value: Callable[[], Awaitable[Any]]) -> pulumi.Output[Any]:
+    """Secret, as a digest may be of a secret. Unknown in a preview, or a saved plan would refuse a later outcome."""
+    return pulumi.Output.secret(UNKNOWN if pulumi.runtime.is_dry_run() else detached(value()))
+
+
+class RunsOnce:
+    """Declares a Job as a child of `parent`, with the record of its run. Nothing of the record depends on a pool.
+
+    `settings` are what the user wrote, `state` is what `stored_jobs` gave, and `opts` are the Job's.
+    """
+
+    job: "k8s.batch.v1.Job"
+    outputs: dict[str, pulumi.Output[Any]]
+    """The record, which `parent` must register among its outputs."""
+
+    def __init__(
+        self,
+        name: str,
+        parent: Component,
+        settings: Values,
+        state: list[StoredResource],
+        manifest: Values,
+        opts: pulumi.ResourceOptions,
+    ) -> None:
+        self._name, self._parent, self._state, self._manifest = name, parent, state, manifest
+        self._settings = pulumi.Output.from_input(settings)
+        self._waits = WAIT_SECONDS in manifest["metadata"]["annotations"]
+        own = pulumi.ResourceOptions(parent=parent, protect=False)
+        # Named as the Job is, so that `--replace '**::<name>-job'` gives it a new id, even when the Job is gone.
+        self._token = pulumi.Stash(f"{name}-job", own, input="")
+        # Its URN resolves once the Job's dependencies are done. A pod may start while the gate waits.
+        after = own.merge(pulumi.ResourceOptions(depends_on=opts.depends_on))
+        self._turn = pulumi.ComponentResource("gpu-cluster:addons:GpuJobTurn", f"{name}-turn", None, after)
+        self._live = asyncio.ensure_future(LiveJobs.of(parent.get_provider("kubernetes:batch/v1:Job")))
+        self._plan = asyncio.ensure_future(self._decide())
+        self._awaited = None
+        if self._waits:  # a wait that fails leaves no outputs, so such a run is recorded before it begins
+            self._awaited = pulumi.Stash(f"{name}-awaited", own, input=pulumi.Output.secret(detached(self._attempt())))
+
+        metadata, spec = manifest["metadata"], manifest["spec"]
+        annotations = metadata["annotations"] | {RUN: detached(self._annotation())}
+        annotations |= {key: self._either(None, text) for key, text in _PLACEHOLDER.items()}
+        counts = {key: self._either(spec.get(key), 0) for key in ("completions", "parallelism")}
+        metadata, ignored = metadata | {"annotations": annotations}, _IGNORED
+        if "labels" in metadata:  # `doctor` finds a run by them, and a Job with none gets those of its pods
+            labels = {key: self._either(value, None) for key, value in metadata["labels"].items()}
+            metadata["labels"] = labels | {_PLACEHOLDER_LABEL: self._either(None, "true")}
+            ignored = [*ignored, *(f'metadata.labels["{key}"]' for key in metadata["labels"])]
+        else:  # an earlier update may have come to own the pods' generated labels, and leaving them out is refused
+            ignored = [*ignored, "spec.template.metadata"]
+        once = pulumi.ResourceOptions(
+            ignore_changes=ignored,
+            replace_on_changes=[f'metadata.annotations["{RUN}"]'],
+            delete_before_replace=True,  # the old pod may hold the GPUs that the new one needs
+        )
+        self.job = k8s.batch.v1.Job(f"{name}-job", metadata=metadata, spec=spec | counts, opts=opts.merge(once))
+        self._result = asyncio.ensure_future(self._read_result())
+        self.outputs = {"run": _recorded(self._record), "skipped": _recorded(self._skipped)}
+        if self._waits:
+            JobOutcome(JobOutcomeProvider(), f"{name}-outcome", {"problem": detached(self._problem())}, own)
+
+    async def _decide(self) -> _Plan | None:
+        """None where a setting is unknown."""
+        settings, token = await self._settings.future(), await self._token.id.future() or ""
+        await self._turn.urn.future()
+        if settings is None:
+            return None
+        past = Past(self._state, await self._parent.urn.future() or "", token, settings, self._waits)
+        latest = past.latest
+        successor = Run.of(f"{token}/{digest(settings)}/{past.next_serial}")
+        if not latest and past.has_unmarked(settings):  # it may be this one, under an alias that is new in this run
+            return _Plan("start", Run(f"/{successor.digest}/0", token), past)
+        if not latest or latest.digest != successor.digest or past.is_replaced:
+            return _Plan("start", successor, past)
+
+        run = replace(latest, token=token or latest.token)
+        if not past.job:
+            return _Plan("gone", run if past.outputs.get("run") else replace(run, id=successor.id), past)
+        if live := await self._live:
+            with suppress(KubeError):  # if it lasts, the provider says why
+                return await self._decide_by_cluster(live, past.job, _Plan("keep", run, past), successor)
+        return _Plan("gone" if is_placeholder(past.job) else "unchecked", run, past)
+
+    async def _decide_by_cluster(self, live: LiveJobs, stored: Object, keep: _Plan, successor: Run) -> _Plan:
+        job = await asyncio.to_thread(live.find, stored)
+        if not job and self._would_update(stored, keep.past):  # which would fail with "not found"
+            return _Plan("gone", replace(keep.run, id=successor.id), keep.past)
+        if not job or is_placeholder(job):
+            return replace(keep, action="gone")
+        pod = await pulumi.Output.from_input(self._manifest["spec"]["template"]["spec"]).future()
+        if pod and is_outdated(job, pod) and await asyncio.to_thread(live.is_waiting, job):
+            return _Plan("start", successor, keep.past)
+        return replace(keep, run=keep.run.seen_in(job))
+
+    def _would_update(self, stored: Object, past: Past) -> bool:
+        spec, seconds = self._manifest["spec"], self._manifest["metadata"]["annotations"].get(WAIT_SECONDS)
+        return (
+            not past.outputs.get("run")  # a new release may add to its metadata
+            or any(stored["spec"].get(key) != spec[key] for key in ("backoffLimit", "activeDeadlineSeconds"))
+            or annotations_of(stored).get(WAIT_SECONDS) != seconds
+            or (self._waits and "Complete" not in true_conditions(stored))  # Pulumi takes the wait up again
+        )
+
+    def _either(self, with_pods: object, without: object) -> pulumi.Output[Any]:
+        async def choose() -> object:
+            plan = await self._plan
+            return UNKNOWN if not plan else with_pods if plan.has_pods else without
+
+        return detached(choose())
+
+    async def _annotation(self) -> object:
+        plan = await self._plan
+        if not plan:
+            return UNKNOWN
+        if self._awaited:
+            await self._awaited.urn.future()
+        past, annotation = plan.past, plan.run.annotation
+        if plan.action == "gone" and (not past.job or annotation != annotations_of(past.job).get(RUN)):
+            message = f"{self._name} runs once, and its Job is gone. A placeholder that starts no pod takes its place."
+            pulumi.info(f"{message} To run it again, use {self._replace_command}.", self._parent)
+        if annotation and pulumi.runtime.is_dry_run() and not (past.latest and past.latest.id == annotation):
+            return UNKNOWN  # the token may be, and a saved plan holds the update to what is known
+        return pulumi.Output.secret(annotation) if annotation and await self._settings.is_secret() else annotation
+
+    async def _read_result(self) -> Object | None:
+        """The Job, once Pulumi is done with it, if it is that of the planned run. `--exclude` may have left it."""
+        plan = await self._plan
+        job: Object = {key: await getattr(self.job, key).future() or {} for key in ("metadata", "spec", "status")}
+        exists = "uid" in job["metadata"]  # a creation that is skipped gives the inputs back
+        return job if plan and exists and annotations_of(job).get(RUN) == plan.run.annotation else None
+
+    async def _record(self) -> object:
+        plan, job = await self._plan, await self._result
+        if plan:
+            run = plan.run.seen_in(job) if job else plan.past.latest
+            return asdict(run) if run else None
+        urn = await self._parent.urn.future()
+        return next((each.outputs.get("run") for each in self._state if each.urn == urn), None)
+
+    async def _attempt(self) -> object:
+        plan = await self._plan
+        if not plan or (plan.action == "start" and pulumi.runtime.is_dry_run()):
+            return UNKNOWN
+        is_settled = plan.action == "gone" and plan.run.outcome in ("", "succeeded")
+        return plan.past.awaited if is_settled else plan.run.id
+
+    async def _skipped(self) -> str | None:
+        """The id of an awaited run that got no Job, as with `--exclude`, or `--continue-on-error` past a gate."""
+        plan, live = await self._plan, await self._live
+        if plan and plan.action == "start" and self._waits and live and not await self._result:
+            namespace = (await self._settings.future() or {})["namespace"]
+            with suppress(KubeError):
+                return None if await asyncio.to_thread(live.has_run, namespace, plan.run.id) else plan.run.id
+        return None
+
+    async def _problem(self) -> object:
+        plan = await self._plan
+        if not plan:
+            return UNKNOWN
+        is_gone = plan.action == "gone"
+        if plan.action == "unchecked" and (job := await self._result):
+            is_gone = is_placeholder(job)
+        if not is_gone or plan.run.outcome == "succeeded":
+            return ""
+        fix = f"run it again with {self._replace_command}, or turn `wait` off"
+        if not plan.run.outcome:
+            message = "its Job was deleted before `pulumi up` waited for it, so whether it succeeded is unchecked"
+            pulumi.warn(str(Problem(self._name, message, fix)), self._parent)
+            return ""
+        ending = "failed" if plan.run.outcome == "failed" else "was not seen to succeed"
+        return str(Problem(self._name, f"it {ending}, and it has no Job", fix))
+
+    @property
+    def _replace_command(self) -> str:
+        return f"`pulumi up --replace '**::{self._name}-job'`"

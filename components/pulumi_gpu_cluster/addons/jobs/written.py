@@ -1,0 +1,34 @@
+"""What the user wrote for a job's pod. Only a change to that runs the job again."""
+
+import hashlib
+import json
+
+from ...spec.base import Values
+from ...spec.quantities import gibibytes
+from ..work.keys import FromSecret
+from ..worker_sizes.keys import Shape
+from .keys import JobSettings
+
+
+def written(job: JobSettings, size: Shape, namespace: object) -> Values:
+    """The job's own settings, with nothing that a pool, a mirror, a login or the catalog decides.
+
+    A variable that names a secret is None: which secret it names is in the Secret, and not in the pod.
+    """
+    return {
+        "image": job.image,
+        "command": list(job.command),
+        "env": {name: None if isinstance(value, FromSecret) else value for name, value in job.env.items()},
+        "volumes": dict(job.volumes),
+        "nodes": job.nodes,
+        "namespace": namespace,
+        "gpus": size.gpus,
+        "cpu": size.cpu,
+        "memory": gibibytes(size.memory) if size.memory else None,
+    }
+
+
+def digest(settings: Values) -> str:
+    """The digest that states hold of a job's settings. It leaves out what is unset, so a new key changes none."""
+    text = json.dumps({key: value for key, value in settings.items() if value}, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
