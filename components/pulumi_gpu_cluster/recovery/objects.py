@@ -37,14 +37,21 @@ def unblock_releases(kube: Kube, provider: dict[str, Any], state: dict[str, Any]
 def adopt_objects(state: dict[str, Any], lost: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The Kubernetes provider will not create an object twice. A refresh drops those that were never created."""
     adopted = []
-    for resource in pending_new_resources(state):
+    # One that was deleted ahead of its replacement is in the state by name only.
+    deleted = {each["urn"]: each for each in state["resources"] if each.get("pendingReplacement")}
+    existing = [each for each in state["resources"] if not each.get("pendingReplacement")]
+    for resource in pending_new_resources(state | {"resources": existing}):
         if any(served_by(provider, [resource]) for provider in lost):
             continue
         kind, metadata = resource["type"], plain(resource["inputs"]).get("metadata", {})
         if kind.startswith("kubernetes:") and not kind.endswith("Patch") and "name" in metadata:
             name = "/".join(filter(None, [metadata.get("namespace"), metadata["name"]]))
             adopted.append(resource | {"id": name, "outputs": resource["inputs"]})
-    state["resources"] += adopted
+    for resource in adopted:
+        if resource["urn"] in deleted:  # in its place, ahead of what depends on it
+            state["resources"][state["resources"].index(deleted[resource["urn"]])] = resource
+        else:
+            state["resources"].append(resource)
     return adopted
 
 
