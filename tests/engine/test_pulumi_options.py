@@ -60,12 +60,14 @@ class Options:
     def stack(cls, rehearse_for_class):
         """A saved plan buys the first pools. What goes into a cluster can be planned only once that exists."""
         data = {"teams": {"vision": {}}, "volumes": {"train-data": {"team": "vision", "size": "1Ti"}}}
+        if cls.CLOUD == "aks":
+            data["amd"] = {}  # so that the stack creates a registry
         stack = rehearse_for_class(quick(cls.CLOUD, cls.NODES, **data))
         cluster_only = ("--target", "**::gpu", "--target", "**::gpu-cluster*")
         if cls.CLOUD == "crusoe":
             run_plan(stack, *cluster_only)
         else:
-            stack.up(*cluster_only)
+            stack.up(*cluster_only, "--target", "**AksRegistry**")
         run_plan(stack)
         return stack
 
