@@ -117,7 +117,7 @@ class TestLeaving:
         add(AMD, "DeviceConfig", "theirs", "default")
         with pytest.raises(Refusal, match="would delete deviceconfigs default/theirs\n"):
             BorrowedNodesProvider().delete("train", props)
-        add(AMD, "DeviceConfig", "stays", AMD_OPERATOR.namespace, annotations=MARK)
+        running.kube.patch(f"/api/v1/namespaces/{AMD_OPERATOR.namespace}", {"metadata": {"annotations": MARK}})
         BorrowedNodesProvider().delete("train", props)
 
     def test_a_first_footprint_passes_only_the_very_namespace_that_the_stack_has(self, running):

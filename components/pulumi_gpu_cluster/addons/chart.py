@@ -81,10 +81,12 @@ class ChartComponent(Component):
         logins: Logins | None = None,
         checks: Sequence[pulumi.Resource] = (),
         hooks_delete: Sequence[str] = (),
+        own_objects: Sequence[str] = (),
     ) -> None:
         """Creates the namespace, a pull Secret of `logins`, and the release, once the `checks` have passed.
 
-        `hooks_delete` names the CRDs whose objects the chart's hooks delete on uninstall.
+        `hooks_delete` names the CRDs whose objects the chart's hooks delete on uninstall. `own_objects` are the
+        stack's in the chart's namespace that lack `stack_annotation`, each as CRD/name.
         """
         guard = [*checks]
         if args.shared_kubeconfig:
@@ -94,7 +96,7 @@ class ChartComponent(Component):
             )
         namespace = k8s.core.v1.Namespace(
             f"{name}-namespace",
-            metadata={"name": chart.namespace, "labels": chart.namespace_labels},
+            metadata={"name": chart.namespace, "labels": chart.namespace_labels, "annotations": stack_annotation()},
             opts=self.child(depends_on=guard),
         )
         after: list[pulumi.Resource] = [namespace]
@@ -103,7 +105,9 @@ class ChartComponent(Component):
         self.release = self.add_release(f"{name}-release", chart, args, version, merged(*values), after)
         """The Helm release, for other resources to depend on."""
         self.namespace = self.release.id.apply(lambda _: chart.namespace)
-        self._uninstall_guard = self._guard_uninstall(name, chart_contents(chart, *hooks_delete), args)
+        self._uninstall_guard = self._guard_uninstall(
+            name, chart_contents(chart, *hooks_delete) | {"own": list(own_objects)}, args
+        )
         self.register_outputs({"namespace": self.namespace})
 
     def _guard_uninstall(self, name: str, contents: Values, args: ChartArgs) -> pulumi.Resource | None:

@@ -19,7 +19,7 @@ _RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
 
 
 def stack_annotation() -> dict[str, str]:
-    """Marks a custom resource as this stack's, so that it holds up no uninstall."""
+    """Marks a guarded chart's namespace, and a custom resource that must not hold up an uninstall."""
     return {STACK_ANNOTATION: f"{pulumi.get_project()}/{pulumi.get_stack()}"}
 
 
@@ -41,7 +41,8 @@ def refuse_to_delete_others(
     lost = [("persistentvolumeclaims", claim) for claim in claims]
     for kind, item in _custom_resources(kube, chart):
         is_generated = item["metadata"].get("ownerReferences") or _is_installed_by(chart, item)
-        if not (is_generated or is_ours(item)):
+        is_listed = namespace_of(item) == chart["namespace"] and f"{kind}/{name_of(item)}" in chart.get("own", ())
+        if not (is_generated or is_listed or is_ours(item)):
             lost.append((kind, item))
     by_namespace, names = defaultdict[str, list[str]](list), []
     for kind, item in lost:
@@ -117,4 +118,4 @@ class UninstallGuardProvider(Provider):
 
 
 class UninstallGuard(dynamic.Resource, module="gpu-cluster", name="UninstallGuard"):
-    """Guards one release. The stack's own objects of the chart's kinds must have `stack_annotation`."""
+    """Guards one release. The stack's own objects of the chart's kinds must be listed, or have `stack_annotation`."""

@@ -47,9 +47,9 @@ class BorrowedNodesProvider(Provider):
 
 
 def _guard_older_state(kube: Kube, namespace: str) -> None:
-    """A state from 0.2.0 has no UninstallGuard. Any `up` that keeps the operator adds one, and marks a DeviceConfig."""
-    configs = kube.list(f"/apis/amd.com/v1alpha1/namespaces/{namespace}/deviceconfigs")
-    if not any(STACK_ANNOTATION in annotations_of(config) for config in configs):
+    """A state from 0.2.0 has no UninstallGuard. Any `up` that keeps the operator adds one, and marks its namespace."""
+    found = kube.get(f"/api/v1/namespaces/{namespace}")
+    if found and namespace == AMD_OPERATOR.namespace and STACK_ANNOTATION not in annotations_of(found):
         refuse_to_delete_others(kube, chart_contents(AMD_OPERATOR, DEVICE_CONFIGS), _is_for_a_pool)
 
 

@@ -8,7 +8,6 @@ import pulumi_kubernetes as k8s
 from ...addons.images import mirror_problems
 from ...addons.pool_rules import any_pool_problems
 from ...addons.prerequisite import NEEDS_PROMETHEUS, Need, require
-from ...addons.uninstall import stack_annotation
 from ...catalog.charts import AMD_OPERATOR, AMD_PLUGIN_TAG, BUSYBOX
 from ...component import Component, TextInput, check, stop
 from ...spec.addons import Mirror
@@ -88,7 +87,7 @@ class AmdDeviceConfig(Component):
             f"{name}-config",
             api_version="amd.com/v1alpha1",
             kind="DeviceConfig",
-            metadata={"name": args.pool.name, "namespace": args.namespace, "annotations": stack_annotation()},
+            metadata={"name": args.pool.name, "namespace": args.namespace},
             spec=spec,
             # The operator cannot move a live driver to another repository.
             opts=self.child(

@@ -57,6 +57,7 @@ class AmdGpuOperator(ChartComponent):
             logins=logins,
             checks=require(self, name, opts, args.shared_kubeconfig, *operator_needs(args.amd)),
             hooks_delete=[DEVICE_CONFIGS, "modules.kmm.sigs.x-k8s.io"] if args.amd.runs_kmm else [DEVICE_CONFIGS],
+            own_objects=[f"{DEVICE_CONFIGS}/{pool.name}" for pool in args.pools],
         )
 
 
