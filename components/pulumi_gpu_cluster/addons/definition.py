@@ -1,6 +1,6 @@
 """What an add-on tells `check` and the platform about itself. Imports no Pulumi."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -67,10 +67,6 @@ class AddOn:
     """The namespaces that it always creates, besides those of its charts."""
     refers_to: tuple[str, ...] = ()
     """Keys whose entries it refers to. While one of those is invalid, its own errors would only repeat that."""
-    harmless_keys: tuple[str, ...] = ()
-    """Keys whose edits disrupt nothing. `*` stands for the name of an entry."""
-    notes: Mapping[str, tuple[str, str]] = {}
-    """Keys whose edits always mean the same, each with the kind of change and its message."""
 
     def settings(self, stack: StackSpec) -> Any:
         """The value of its key."""

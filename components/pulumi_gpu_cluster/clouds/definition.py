@@ -103,10 +103,6 @@ class Cloud(ABC):
     """The keys whose edit deletes the cluster and creates it again."""
     replaces_pool: tuple[ImmutableKey, ...] = ()
     """The keys whose edit deletes a GPU pool and creates it again."""
-    harmless_keys: tuple[str, ...] = ()
-    """Its keys whose edits disrupt nothing."""
-    notes: Mapping[str, tuple[str, str]] = {}
-    """Its keys whose edits always mean the same, each with the kind of change and its message."""
 
     resource_types: tuple[str, ...] = ()
     """What the type tokens of its resources start with."""

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from .base import Model, Positive, Tag, Values, matching
+from .on_edit import HARMLESS, OnEdit
 
 
 class ReleaseSpec(Model):
@@ -24,16 +25,18 @@ class AddOnSpec(ReleaseSpec):
 class GateSpec(Model):
     """The readiness gate, which makes `pulumi up` wait until each pool's GPUs can be scheduled."""
 
-    timeout_seconds: Positive = 1800
+    timeout_seconds: Annotated[Positive, HARMLESS] = 1800
     """How long to wait for each pool's GPUs to become allocatable, including the driver build."""
+
+
+_Repository = Annotated[str, matching(r"(https?|oci)://[^\s@]+", "an https:// or oci:// address with no login")]
+_CHARTS_MOVED = OnEdit("software-restarted", "Each chart is upgraded from there. Its pods restart if the copy differs.")
 
 
 class Mirror(Model):
     """A private Helm repository and image registry to use in place of the public ones."""
 
-    charts: (
-        Annotated[str, matching(r"(https?|oci)://[^\s@]+", "an https:// or oci:// address with no login")] | None
-    ) = None
+    charts: Annotated[_Repository | None, _CHARTS_MOVED] = None
     """One Helm repository that holds every chart."""
     images: Annotated[str, matching(r"[a-z0-9.-]+(:\d+)?(/[a-z0-9._-]+)*", "a host and optional path")] | None = None
     """A registry that holds every image under its upstream path, such as <mirror>/rocm/gpu-operator."""

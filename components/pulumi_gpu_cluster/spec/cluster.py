@@ -10,6 +10,7 @@ from ..clouds.crusoe.keys import CrusoeSpec
 from .base import CLUSTER_NAME, Amount, Count, Model, Text, Values, matching, refuse_lost_zero, shorthand
 from .cloud_name import CloudName, clouds_by_name
 from .inputs import OrOutput
+from .on_edit import HARMLESS
 
 if TYPE_CHECKING:
     from ..clouds.definition import Cloud
@@ -43,7 +44,7 @@ class SystemPool(Model):
     """The instance type of the CPU nodes. Default: Standard_D4s_v5 on AKS, c1a.4x on Crusoe."""
     nodes: Count = 2
     """The number of CPU nodes. On Crusoe, 0 creates no CPU pool."""
-    hourly_price: Amount | None = None
+    hourly_price: Annotated[Amount | None, HARMLESS] = None
     """USD for one node-hour. Default: the catalog's list price."""
 
 
@@ -62,7 +63,7 @@ class ClusterSpec(Model):
     """The CPU pool that runs the operators: its settings, a node count, or `false` for none."""
     protect: bool = False
     """Make Pulumi refuse to delete the cluster and its pools."""
-    preflight: bool = True
+    preflight: Annotated[bool, HARMLESS] = True
     """Check the cloud's quota, capacity and versions, and that images and the driver exist, before creating nodes."""
     kubeconfig_file: Text | None = None
     """Existing cluster: the path of its kubeconfig, in place of the `kubeconfig` secret."""

@@ -25,6 +25,7 @@ from .base import (
     shorthand,
     shown,
 )
+from .on_edit import HARMLESS
 from .taints import Taints
 
 
@@ -119,15 +120,15 @@ class PoolSpec(Model):
     """Existing cluster: labels that tell this pool's nodes from others with the same GPU."""
     gpus_per_node: Positive | None = None
     """Physical GPUs in a node. Default: the instance type's, or the model's usual number."""
-    vcpus: Positive | None = None
+    vcpus: Annotated[Positive | None, HARMLESS] = None
     """The vCPUs of one node, for an instance type that the catalog lacks."""
-    memory_gib: Positive | None = None
+    memory_gib: Annotated[Positive | None, HARMLESS] = None
     """The memory of one node in GiB, for an instance type that the catalog lacks."""
     pci_id: Annotated[Text, any_case, matching(r"[0-9a-f]{4}", "four hexadecimal digits in quotes")] | None = None
     """The GPU's PCI device id as a node sees it. Default: the catalog's."""
-    hourly_price: Amount | None = None
+    hourly_price: Annotated[Amount | None, HARMLESS] = None
     """USD for one node-hour. Default: the catalog's list price."""
-    quota_family: Text | None = None
+    quota_family: Annotated[Text | None, HARMLESS] = None
     """The Azure vCPU quota family, where the catalog lacks the instance type."""
     zones: Zones = default(())
     """Availability zones (AKS)."""
@@ -137,5 +138,5 @@ class PoolSpec(Model):
     """The id of an existing InfiniBand partition (Crusoe). Default: one is created."""
     acceptance: AcceptanceOrSwitch = default(None)
     """Tests to run on each node once its GPUs can be scheduled: `true`, or their settings."""
-    prefetch: ImagesOrSwitch = default(None)
+    prefetch: Annotated[ImagesOrSwitch, HARMLESS] = default(None)
     """Pull images while the driver builds: a list, or `true` for those of the pool's jobs, services and tests."""

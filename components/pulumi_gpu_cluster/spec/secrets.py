@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Sec
 from ..errors import InvalidValue, Problem
 from .base import DNS_NAME, Model, Text, matching
 from .inputs import OrOutput
+from .on_edit import OnEdit
 
 DOCKER_HUB = "docker.io"
 DOCKER_CONFIG = ".dockerconfigjson"
@@ -103,10 +104,16 @@ ObjectName = Annotated[
 DataKey = Annotated[str, matching(r"(?!\.$|\.\.)[-.\w]{1,253}", "a file name of letters, digits, '-', '_' and '.'")]
 
 
+_NEW_LOGIN = OnEdit(
+    "credentials-changed",
+    "Running pods stay. The next image pull from this registry uses the new login, and fails if it is wrong.",
+)
+
+
 class RegistrySpec(Model):
     """A login that may pull from one registry."""
 
-    username: OrOutput[Annotated[Text, Field(min_length=1)]]
+    username: Annotated[OrOutput[Annotated[Text, Field(min_length=1)]], _NEW_LOGIN]
     """The username to pull with."""
-    secret: SecretReference
+    secret: Annotated[SecretReference, _NEW_LOGIN]
     """The name of the entry of `secrets` that holds the password or token."""

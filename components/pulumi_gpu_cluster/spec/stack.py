@@ -19,6 +19,7 @@ from .addons import AddOnSpec, GateSpec, Mirror
 from .base import Amount, Model, Name, Text, default, shorthand
 from .cluster import ClusterSpec
 from .explanations import InvalidArguments
+from .on_edit import HARMLESS
 from .pool_index import PoolIndex
 from .pool_keys import PoolSpec
 from .pools import GpuPool
@@ -59,7 +60,7 @@ class StackSpec(Model):
         default_factory=SkyPilotSpec
     )
     """A namespace, service account and config for SkyPilot, a tool that launches ML tasks on Kubernetes."""
-    worker_sizes: dict[Name, WorkerSizeSpec] = {}
+    worker_sizes: Annotated[dict[Name, WorkerSizeSpec], HARMLESS] = {}
     """Named amounts of GPUs, CPU and memory for one pod. Jobs and services name them, and the stack exports them."""
     teams: dict[Name, TeamSpec] = {}
     """Teams by name. Each gets a namespace, and a ResourceQuota on GPUs or a share of them."""
@@ -89,7 +90,7 @@ class StackSpec(Model):
     """Secret values that other keys name. Set each with `pulumi config set --secret --path`."""
     registries: dict[Host, RegistrySpec] = {}
     """Image pull credentials by registry host, for a mirror and for teams' images."""
-    max_hourly_cost: Amount | None = None
+    max_hourly_cost: Annotated[Amount | None, HARMLESS] = None
     """Refuse the stack if it could cost more than this many USD an hour."""
 
     def place(self, name: str) -> GpuPool:

@@ -9,6 +9,7 @@ from ..catalog.charts import AMD_OPERATOR, AMD_RELEASES, AmdRelease
 from ..errors import InvalidValue
 from .base import Labels, Model, Positive, Tag, Text, Values, any_case, matching, refuse_lost_zero, shorthand
 from .inputs import OrOutput
+from .on_edit import HARMLESS, OnEdit
 from .secrets import DataKey, ObjectName, SecretReference
 
 DriverSource = Annotated[Literal["operator", "host"], any_case]
@@ -50,12 +51,17 @@ _Repository = Annotated[
 ]
 
 
+_NEW_LOGIN = OnEdit("credentials-changed", "Running nodes keep their driver. New ones need this login to get theirs.")
+_AT_NEXT_BOOT = OnEdit("new-nodes-only", "Running nodes stay as they are until their next boot.")
+_NEW_DATA = "AMD's pods that use these get the new data, some only when they restart. A running driver stays loaded."
+
+
 class Registry(Model):
     """The image registry that stores the drivers which AMD's operator builds."""
 
     image: OrOutput[_Repository]
     """The repository, with no tag, that built drivers are pushed to."""
-    username: OrOutput[Text] | None = None
+    username: Annotated[OrOutput[Text] | None, _NEW_LOGIN] = None
     """A user who may push to the repository. The password is the `registryPassword` secret."""
 
 
@@ -64,11 +70,11 @@ class DriverUpgrade(Model):
 
     enabled: bool = True
     """Drain and upgrade running nodes when the version changes. If false, only new nodes get it."""
-    reboot: bool | None = None
+    reboot: Annotated[bool | None, HARMLESS] = None
     """Reboot each node during the upgrade. Default: on untainted pools, since the reboot pod tolerates no taint."""
-    max_parallel: Positive = 1
+    max_parallel: Annotated[Positive, HARMLESS] = 1
     """How many nodes of a pool are upgraded at once."""
-    drain_timeout_seconds: Positive = 300
+    drain_timeout_seconds: Annotated[Positive, HARMLESS] = 300
     """How long to wait for a node to drain."""
 
 
@@ -89,7 +95,7 @@ class AmdDriver(Model):
     """The driver version to build. Default: 30.20.1 from operator v1.4.1, 6.4 before."""
     registry: Registry | None = None
     """The registry that stores built drivers. Default on AKS: one is created."""
-    blacklist: bool | None = None
+    blacklist: Annotated[bool | None, _AT_NEXT_BOOT] = None
     """Keep the node's own amdgpu module from loading. Default: when the operator supplies the driver."""
     upgrade: Annotated[DriverUpgrade, shorthand(lambda on: {"enabled": on}, bool)] = Field(
         default_factory=DriverUpgrade
@@ -107,11 +113,11 @@ class Metrics(Model):
 
     enabled: bool = True
     """Run the metrics exporter."""
-    service_monitor: bool = False
+    service_monitor: Annotated[bool, HARMLESS] = False
     """Add a Prometheus ServiceMonitor. The cluster must have that CRD."""
-    interval: Annotated[str, matching(r"\d+[smhdwy]", "one number and unit, such as 30s")] = "30s"
+    interval: Annotated[str, matching(r"\d+[smhdwy]", "one number and unit, such as 30s"), HARMLESS] = "30s"
     """The ServiceMonitor's scrape interval."""
-    labels: Labels = {}
+    labels: Annotated[Labels, HARMLESS] = {}
     """The labels that your Prometheus selects ServiceMonitors by."""
 
 
@@ -132,9 +138,9 @@ class AmdSpec(Model):
     """Helm values, merged over the generated ones."""
     device_config: Values = {}
     """Fields merged over the spec of each generated DeviceConfig, the operator's custom resource."""
-    secrets: dict[ObjectName, dict[DataKey, SecretReference]] = {}
+    secrets: Annotated[dict[ObjectName, dict[DataKey, SecretReference]], OnEdit("credentials-changed", _NEW_DATA)] = {}
     """Secrets that `deviceConfig` names: each data key with a name from `secrets`. `{}` is one that you create."""
-    config_maps: dict[ObjectName, dict[DataKey, Text]] = {}
+    config_maps: Annotated[dict[ObjectName, dict[DataKey, Text]], OnEdit("settings-changed", _NEW_DATA)] = {}
     """ConfigMaps that `deviceConfig` names: each data key with its text. `{}` is one that you create."""
 
     @property

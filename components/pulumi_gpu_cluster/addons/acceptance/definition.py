@@ -18,7 +18,6 @@ class AcceptanceAddOn(AddOn):
 
     key = "pools.*.acceptance"
     stage = Stage.AFTER_GATE
-    harmless_keys = ("pools.*.acceptance.timeoutSeconds",)
 
     def is_used(self, stack: StackSpec) -> bool:
         return any(pool.acceptance for pool in stack.pools.values())

@@ -1,7 +1,10 @@
 """The keys under a pool's `acceptance`."""
 
+from typing import Annotated
+
 from ...spec.base import Amount, Model, Positive, Text
 from ...spec.inputs import OrOutput
+from ...spec.on_edit import HARMLESS
 
 
 class Acceptance(Model):
@@ -17,5 +20,5 @@ class Acceptance(Model):
     """On InfiniBand, repeat the all-reduce on pairs of nodes, and fail if it would fall back to TCP."""
     image: OrOutput[Text] | None = None
     """The ROCm PyTorch image that runs the tests. Default: the one for the GPU model."""
-    timeout_seconds: Positive = 3600
+    timeout_seconds: Annotated[Positive, HARMLESS] = 3600
     """How long each node's tests may take, including the image pull."""

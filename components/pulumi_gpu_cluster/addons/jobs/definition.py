@@ -22,7 +22,6 @@ class JobsAddOn(WorkAddOn):
     """Starts each entry of `jobs` once its own pool is ready and tested."""
 
     key = "jobs"
-    harmless_keys = ("jobs.*.wait",)
 
     def images(self, stack: StackSpec) -> Iterator[tuple[str, OrOutput[str]]]:
         sizes = placed_sizes(stack)

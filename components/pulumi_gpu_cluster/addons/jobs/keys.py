@@ -1,7 +1,10 @@
 """The keys of an entry of `jobs`."""
 
+from typing import Annotated
+
 from ...spec.base import Count, Name, Positive, Seconds
 from ...spec.inputs import OrOutput
+from ...spec.on_edit import HARMLESS
 from ..work.keys import Command, Image, WorkSettings
 
 
@@ -14,7 +17,7 @@ class JobSettings(WorkSettings):
     """A program and its arguments, or one string for `sh -c`. Default: the image's entrypoint."""
     nodes: Positive | None = None
     """Run this many pods as one `torchrun`, with a process for each GPU. Default: one pod, and no such settings."""
-    wait: bool = False
+    wait: Annotated[bool, HARMLESS] = False
     """Make `pulumi up` wait for the job, and fail if it fails."""
     timeout_seconds: Seconds | None = None
     """Stop the job after this long, waiting for a node included, but not in a queue. Default: never."""

@@ -43,7 +43,6 @@ class MonitoringAddOn(ChartAddOn):
         "Prometheus restarts, and with no volume loses its history. "
         "Helm upgrades the CRDs only with `crds.upgradeJob.enabled`."
     )
-    harmless_keys = ("monitoring.labels",)
 
     def images(self, stack: StackSpec) -> Iterator[tuple[str, str]]:
         settings = self.settings(stack)

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from ...spec.base import Accepts, Labels, Model, Tag, Values, switch
+from ...spec.on_edit import HARMLESS
 
 RELEASE_LABEL = {"release": "kube-prometheus-stack"}
 """The chart's Prometheus takes the monitors and rules that have its release's name."""
@@ -17,7 +18,7 @@ class MonitoringSpec(Model):
     """The chart's version. Default: the one that this package is checked against."""
     helm_values: Values = {}
     """Helm values, merged over the generated ones."""
-    labels: Labels = RELEASE_LABEL
+    labels: Annotated[Labels, HARMLESS] = RELEASE_LABEL
     """The labels by which the cluster's own Prometheus selects monitors and rules."""
 
 

@@ -21,7 +21,6 @@ class PrefetchAddOn(AddOn):
 
     key = "pools.*.prefetch"
     stage = Stage.BEFORE_POOLS
-    harmless_keys = (key,)
 
     def is_used(self, stack: StackSpec) -> bool:
         return any(pool.prefetch is not None for pool in stack.pools.values())

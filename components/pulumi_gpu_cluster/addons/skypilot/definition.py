@@ -15,7 +15,6 @@ class SkyPilotAddOn(AddOn):
 
     key = "skypilot"
     stage = Stage.BEFORE_POOLS
-    harmless_keys = ("skypilot.provisionTimeoutSeconds",)
 
     def is_used(self, stack: StackSpec) -> bool:
         return stack.skypilot.enabled

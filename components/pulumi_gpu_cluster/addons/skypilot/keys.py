@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from ...spec.base import Model, Name, Seconds, any_case
+from ...spec.on_edit import HARMLESS
 from ...spec.pools import GpuPool
 
 
@@ -16,7 +17,7 @@ class SkyPilotSpec(Model):
     """The namespace that is created for SkyPilot's pods."""
     vendor: Annotated[Literal["amd", "nvidia"], any_case] | None = None
     """The vendor whose GPUs SkyPilot uses in a cluster that has both AMD's and NVIDIA's. Default: AMD."""
-    provision_timeout_seconds: Seconds = 3600
+    provision_timeout_seconds: Annotated[Seconds, HARMLESS] = 3600
     """How long a launch waits for a new node, where a pool autoscales."""
     privileged: bool = False
     """Let tasks run privileged pods and mount host paths. A pool with InfiniBand implies it."""

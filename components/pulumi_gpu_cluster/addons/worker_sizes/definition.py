@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from ...catalog.gpus import MODELS, GpuModel
 from ...errors import Problem, did_you_mean, warn
-from ...spec.change import keys_under
 from ...spec.pool_index import PoolIndex
 from ...spec.pools import GpuPool
 from ...spec.quantities import cores, gibibytes
@@ -22,7 +21,6 @@ class WorkerSizesAddOn(AddOn):
     stage = Stage.BEFORE_POOLS
     refers_to = ("pools",)
     # A size affects only its jobs and services, which report their own changes.
-    harmless_keys = ("workerSizes.*", *keys_under("workerSizes.*", *WorkerSizeSpec.model_fields))
 
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
         for name, size in stack.worker_sizes.items():

@@ -62,14 +62,6 @@ class AksCloud(Cloud):
         ImmutableKey("pools.*.partition", "MIG profile", value=lambda pool: pool.cloud_partition),
         ImmutableKey("cluster.aks.subnetId", "subnet", "vnetSubnetID", kept_when_removed=True),
     )
-    harmless_keys = ("cluster.aks.tier", "cluster.aks.tags", "pools.*.quotaFamily")
-    notes = {
-        "cluster.aks.login": ("access-changed", "The kubeconfig signs in this way from now on, for Pulumi too."),
-        "cluster.aks.entra.adminGroupIds": (
-            "access-changed",
-            "Only these groups administer the cluster. Whoever runs Pulumi must be in one.",
-        ),
-    }
 
     resource_types = ("azure-native:",)
     cluster_type = "azure-native:containerservice:ManagedCluster"

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from ...errors import InvalidValue
 from ...spec.base import CLUSTER_NAME, UUID, Count, Model, Text, any_case, matching, one_or_more
 from ...spec.inputs import OrOutput
+from ...spec.on_edit import HARMLESS, OnEdit
 
 
 def _network(text: str) -> str:
@@ -36,10 +37,14 @@ _Tags = dict[
 _Day = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 
 
+_NEW_LOGIN = OnEdit("access-changed", "The kubeconfig signs in this way from now on, for Pulumi too.")
+_NEW_ADMINS = OnEdit("access-changed", "Only these groups administer the cluster. Whoever runs Pulumi must be in one.")
+
+
 class Entra(Model):
     """Sign-in to the cluster through Microsoft Entra ID."""
 
-    admin_group_ids: Annotated[tuple[OrOutput[_GroupId], ...], one_or_more] = ()
+    admin_group_ids: Annotated[tuple[OrOutput[_GroupId], ...], one_or_more, _NEW_ADMINS] = ()
     """Object ids of the groups that administer the cluster. Whoever runs Pulumi must be in one."""
 
 
@@ -61,9 +66,9 @@ class AksSpec(Model):
     """A resource group of your own. Default: the stack creates one."""
     existing: OrOutput[_Cluster] | None = None
     """The name of a cluster in `resourceGroup` to add the pools to. Destroy leaves that cluster."""
-    tier: Annotated[Literal["free", "standard", "premium"], any_case] = "free"
+    tier: Annotated[Literal["free", "standard", "premium"], any_case, HARMLESS] = "free"
     """The control plane's pricing tier. Premium comes with long-term support."""
-    tags: _Tags = {}
+    tags: Annotated[_Tags, HARMLESS] = {}
     """Azure tags for everything that the stack creates."""
     subnet_id: OrOutput[_SubnetId] | None = None
     """A subnet of your own for the nodes. Default: AKS creates a network."""
@@ -84,7 +89,7 @@ class AksSpec(Model):
 
     With `existing`, `{}` says that the cluster uses Entra ID, so that teams' members may fetch its credentials.
     """
-    login: Annotated[Literal["azurecli", "spn", "workloadidentity", "msi"], any_case] = "azurecli"
+    login: Annotated[Literal["azurecli", "spn", "workloadidentity", "msi"], any_case, _NEW_LOGIN] = "azurecli"
     """How kubelogin signs in to a cluster that uses Entra ID."""
     upgrade_channel: Annotated[
         Literal["none", "patch", "stable", "rapid"], any_case, BeforeValidator(lambda value: value or "none")

@@ -42,7 +42,6 @@ class CrusoeCloud(Cloud):
         ImmutableKey("pools.*.ibPartitionId", "InfiniBand partition", "partition_id"),
         ImmutableKey("cluster.crusoe.publicIps", "public addresses", "public_ips"),
     )
-    harmless_keys = ("cluster.crusoe.renewCredentials",)
 
     resource_types = ("pulumi-python:dynamic/crusoe:",)
     cluster_type = "pulumi-python:dynamic/crusoe:Cluster"

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 from ...errors import InvalidValue
 from ...spec.base import UUID, Model, Name, Text, any_case, matching, one_or_more
 from ...spec.inputs import OrOutput
+from ...spec.on_edit import HARMLESS
 
 
 def _public_key(text: str) -> str:
@@ -59,7 +60,7 @@ class CrusoeSpec(Model):
     """Pools of the adopted cluster to take over: a key of `pools`, or `system`, with the pool's name at Crusoe."""
     keep: bool | None = None
     """`false` makes `pulumi destroy` delete the adopted cluster and all its pools. Default: it only uninstalls."""
-    renew_credentials: Text = ""
+    renew_credentials: Annotated[Text, HARMLESS] = ""
     """Change this to any other text to fetch a new kubeconfig."""
 
     @property

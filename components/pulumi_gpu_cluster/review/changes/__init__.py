@@ -1,6 +1,7 @@
 """What `pulumi up` does to a running stack when its file changes, in plain words.
 
-Clouds and add-ons describe their own keys. tests/engine/test_change_claims.py checks them against the engine.
+A field declares a constant answer with OnEdit, and clouds and add-ons give those that depend on the values.
+tests/engine/test_change_claims.py checks them against the engine.
 No edit is harmless until a rule says so: one that no rule covers is reported as not judged.
 """
 
@@ -9,10 +10,11 @@ from dataclasses import dataclass
 
 from ...spec.base import Model
 from ...spec.change import IMPACTS, Change, Effect, Harmless
+from ...spec.on_edit import HARMLESS, OnEdit
 from ...spec.stack import StackSpec
 from ...stackfile.addons import ADD_ONS
 from . import cluster, pools
-from .plain_keys import judge_by_key
+from .plain_keys import not_judged
 
 __all__ = ["Change", "Judgement", "changes", "judge"]
 
@@ -39,14 +41,13 @@ def judge(before: StackSpec, after: StackSpec) -> Judgement:
     explained = {key for change in found for key in (change.key, *change.causes)}
     declared_harmless = {key for each in effects if isinstance(each, Harmless) for key in each.keys}
     harmless = []
-    for key, pattern in _edits(before, after):
+    for key, on_edit in _edits(before, after):
         if _matches_any(key, explained):
             continue
-        change = None if _matches_any(key, declared_harmless) else judge_by_key(key, pattern)
-        if change:
-            found.append(change)
-        else:
+        if on_edit is HARMLESS or _matches_any(key, declared_harmless):
             harmless.append(key)
+        else:
+            found.append(Change("note", on_edit.kind, key, on_edit.message) if on_edit else not_judged(key))
     return Judgement(sorted(found, key=lambda change: IMPACTS.index(change.impact)), harmless)
 
 
@@ -61,21 +62,23 @@ def _matches_any(key: str, keys: Container[str]) -> bool:
     return key in keys or any(".".join([*parts[:length], "*"]) in keys for length in range(1, len(parts)))
 
 
-def _edits(old: object, new: object, key: str = "", pattern: str = "") -> Iterator[tuple[str, str]]:
+def _edits(
+    old: object, new: object, key: str = "", on_edit: OnEdit | None = None
+) -> Iterator[tuple[str, OnEdit | None]]:
     """The keys that differ, found from the models so that one with no rule is seen too.
 
-    Each comes with its pattern, which has `*` for the name of a pool, team or other entry. An entry that is added or
-    removed is one edit, and so is a list or a mapping of plain values.
+    Each comes with the OnEdit of its field, or of the nearest field above. An entry that is added or removed is one
+    edit, and so is a list or a mapping of plain values.
     """
     if old == new:
         return
     if isinstance(old, Model) and isinstance(new, Model):
         dot = "." if key else ""
         for name, field in type(new).model_fields.items():
-            suffix = f"{dot}{field.alias}"
-            yield from _edits(getattr(old, name), getattr(new, name), key + suffix, pattern + suffix)
+            declared = next((each for each in field.metadata if isinstance(each, OnEdit)), on_edit)
+            yield from _edits(getattr(old, name), getattr(new, name), f"{key}{dot}{field.alias}", declared)
     elif isinstance(old, Mapping) and isinstance(new, Mapping) and "." not in key:  # named entries, such as pools
         for name in {**old, **new}:
-            yield from _edits(old.get(name), new.get(name), f"{key}.{name}", f"{pattern}.*")
+            yield from _edits(old.get(name), new.get(name), f"{key}.{name}", on_edit)
     else:
-        yield key, pattern
+        yield key, on_edit

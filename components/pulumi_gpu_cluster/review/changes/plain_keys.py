@@ -1,43 +1,13 @@
-"""Keys whose edits mean the same whatever their values, and keys that no rule covers."""
+"""Edits that no rule covers, and edits of the parts of a stack file that the models do not hold."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from ...addons.definition import AddOn
-from ...clouds.definition import Cloud
-from ...clouds.supported import CLOUDS
-from ...spec.change import Change, keys_under
-from ...stackfile.addons import ADD_ONS
+from ...spec.change import Change
 from ...stackfile.reading import StackFile, full_key
 
-_HARMLESS = (
-    "cluster.preflight",
-    "cluster.systemPool.hourlyPrice",
-    "gate.timeoutSeconds",
-    "maxHourlyCost",
-    *keys_under("pools.*", "hourlyPrice", "vcpus", "memoryGib"),
-)
-_LOGIN = "Running pods stay. The next image pull from this registry uses the new login, and fails if it is wrong."
-_NOTES = {
-    "registries.*.username": ("credentials-changed", _LOGIN),
-    "registries.*.secret": ("credentials-changed", _LOGIN),
-    "mirror.charts": ("software-restarted", "Each chart is upgraded from there. Its pods restart if the copy differs."),
-}
 
-
-def judge_by_key(key: str, pattern: str) -> Change | None:
-    """None for a key that is known to be harmless."""
-    definitions: list[Cloud | AddOn] = [*CLOUDS, *ADD_ONS]
-    if pattern in _HARMLESS or any(pattern in each.harmless_keys for each in definitions):
-        return None
-    for notes in (_NOTES, *(each.notes for each in definitions)):
-        if pattern in notes:
-            kind, message = notes[pattern]
-            return Change("note", kind, key, message)
-    return _not_judged(key)
-
-
-def _not_judged(key: str) -> Change:
+def not_judged(key: str) -> Change:
     message = "What these values disrupt cannot be told here, so the edit is not judged. Read `pulumi preview`."
     return Change("note", "not-judged", key, message)
 
@@ -55,7 +25,7 @@ def changes_outside_spec(before: StackFile, after: StackFile) -> Iterator[Change
             message = "Running nodes keep their driver. New ones need this login to get theirs."
             yield Change("note", "credentials-changed", key, message)
         else:
-            yield _not_judged(key[:200])
+            yield not_judged(key[:200])
 
 
 def _outside_the_spec(file: StackFile) -> dict[str, Any]:

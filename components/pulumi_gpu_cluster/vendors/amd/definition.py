@@ -7,11 +7,9 @@ from ...addons.monitoring.definition import with_exporter
 from ...catalog.charts import AMD_DEVICE_PLUGIN, AMD_OPERATOR, Chart
 from ...errors import Problem
 from ...lazy import components_of
-from ...spec.change import Effect, keys_under
+from ...spec.change import Effect
 from ...spec.stack import StackSpec
 from . import changes, rules
-
-_NEW_DATA = "AMD's pods that use these get the new data, some only when they restart. A running driver stays loaded."
 
 
 class AmdAddOn(AddOn):
@@ -20,19 +18,6 @@ class AmdAddOn(AddOn):
     key = "amd"
     stage = Stage.OPERATORS
     charts = (AMD_OPERATOR, AMD_DEVICE_PLUGIN)
-    harmless_keys = (
-        *keys_under("amd.driver.upgrade", "reboot", "maxParallel", "drainTimeoutSeconds"),
-        *keys_under("amd.metrics", "serviceMonitor", "interval", "labels"),
-    )
-    notes = {
-        "amd.driver.registry.username": (
-            "credentials-changed",
-            "Running nodes keep their driver. New ones need this login to get theirs.",
-        ),
-        "amd.driver.blacklist": ("new-nodes-only", "Running nodes stay as they are until their next boot."),
-        "amd.secrets": ("credentials-changed", _NEW_DATA),
-        "amd.configMaps": ("settings-changed", _NEW_DATA),
-    }
 
     def is_used(self, stack: StackSpec) -> bool:
         return bool(stack.pools_of("amd"))
