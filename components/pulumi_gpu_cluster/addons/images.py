@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ..catalog.charts import BUSYBOX
+from ..catalog.gpus import VENDORS
 from ..errors import Problem, warn
 from ..spec.addons import Mirror
 from ..spec.base import Values
@@ -57,6 +58,6 @@ def image_problems(key: str, image: OrOutput[str], pool: GpuPool) -> Iterator[Pr
         return
     vendor = built_for(image)
     if vendor and vendor != pool.vendor.name:
-        toolkit = "ROCm" if vendor == "amd" else "CUDA"
+        toolkit = VENDORS[vendor].toolkit
         message = f"this looks like a {toolkit} image, which cannot use the {pool.model.title} of {pool.name}"
         yield warn(key, message, f"use an image built for them, such as {pool.image}")

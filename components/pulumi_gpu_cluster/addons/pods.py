@@ -24,9 +24,7 @@ def rdma_settings(pool: GpuPool) -> RdmaSummary | None:
     """What a pod that takes a whole node adds so that its collectives use InfiniBand, and not silently TCP."""
     if not pool.rdma_resource:
         return None
-    env = {"NCCL_SOCKET_IFNAME": "eth0", "NCCL_NET_GDR_LEVEL": "SYS"}
-    if pool.vendor.name == "amd":
-        env["RCCL_MSCCL_ENABLE"] = "0"
+    env = {"NCCL_SOCKET_IFNAME": "eth0", "NCCL_NET_GDR_LEVEL": "SYS", **dict(pool.vendor.rdma_env)}
     return {"resource": pool.rdma_resource, "count": RDMA_DEVICES_PER_NODE, "capabilities": ["IPC_LOCK"], "env": env}
 
 

@@ -15,11 +15,42 @@ class Vendor:
     """The extended resource that its device plugin advertises."""
     image: str
     """An official PyTorch image for this vendor's GPUs."""
+    toolkit: str
+    """The software that an image must be built with to use these GPUs."""
+    smi_command: str
+    """The command that lists the GPUs in a pod."""
+    rdma_env: tuple[tuple[str, str], ...] = ()
+    """The variables that its collectives library needs over InfiniBand, beside NCCL's."""
+    has_skypilot: bool = True
+    """Whether SkyPilot can schedule on these GPUs."""
 
 
-AMD = Vendor("amd", "1002", "amd.com/gpu", "rocm/pytorch:rocm6.4.1_ubuntu24.04_py3.12_pytorch_release_2.7.1")
-NVIDIA = Vendor("nvidia", "10de", "nvidia.com/gpu", "pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime")
-INTEL = Vendor("intel", "8086", "gpu.intel.com/i915", "intel/pytorch:xpu-2.11.0-ubuntu24.04")
+AMD = Vendor(
+    name="amd",
+    pci_id="1002",
+    resource="amd.com/gpu",
+    image="rocm/pytorch:rocm6.4.1_ubuntu24.04_py3.12_pytorch_release_2.7.1",
+    toolkit="ROCm",
+    smi_command="rocm-smi",
+    rdma_env=(("RCCL_MSCCL_ENABLE", "0"),),
+)
+NVIDIA = Vendor(
+    name="nvidia",
+    pci_id="10de",
+    resource="nvidia.com/gpu",
+    image="pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime",
+    toolkit="CUDA",
+    smi_command="nvidia-smi",
+)
+INTEL = Vendor(
+    name="intel",
+    pci_id="8086",
+    resource="gpu.intel.com/i915",
+    image="intel/pytorch:xpu-2.11.0-ubuntu24.04",
+    toolkit="oneAPI",
+    smi_command="xpu-smi",
+    has_skypilot=False,
+)
 VENDORS = {vendor.name: vendor for vendor in (AMD, NVIDIA, INTEL)}
 
 
@@ -92,7 +123,6 @@ _MIG_80GB = _mig("1g.10gb*7 1g.20gb*4 2g.20gb*3 3g.40gb*2 4g.40gb*1 7g.80gb*1")
 _ROCM_7 = "rocm/pytorch:rocm7.2_ubuntu24.04_py3.12_pytorch_release_2.9.1"
 _XE = "gpu.intel.com/xe"
 
-# A released row gains no PCI id or partition: either would change the resources of running stacks.
 # fmt: off
 MODELS = {model.name: model for model in (
     GpuModel("mi100", "MI100", AMD, 32, ("738c", "738e")),

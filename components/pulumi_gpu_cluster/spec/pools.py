@@ -213,7 +213,7 @@ class GpuPool(PoolSpec):
     @property
     def accelerator(self) -> str | None:
         """SkyPilot's name for these GPUs. It would take slices for whole GPUs, and cannot see Intel's."""
-        usable = self.skypilot and not self.sliced and self.vendor.name != "intel"
+        usable = self.skypilot and not self.sliced and self.vendor.has_skypilot
         return self.model.name.upper() if usable else None
 
     @property

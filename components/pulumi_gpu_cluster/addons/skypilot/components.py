@@ -177,7 +177,7 @@ def _task(pool: GpuPool, mirror: Mirror) -> dict[str, Any]:
             "image_id": f"docker:{default_image(pool, mirror)}",  # SkyPilot's own GPU image is built for CUDA
         },
         "config": {"kubernetes": {"pod_config": {"spec": pod}}},
-        "run": "rocm-smi" if pool.vendor.name == "amd" else "nvidia-smi",
+        "run": pool.vendor.smi_command,
     }
 
 
