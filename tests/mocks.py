@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pulumi_gpu_cluster import testing
-from pulumi_gpu_cluster.spec import read_stack_file
+from pulumi_gpu_cluster.stackfile.reading import read_stack_file
 from pulumi_gpu_cluster.testing import dummies
 
 ROOT = Path(__file__).parent.parent

@@ -5,7 +5,7 @@ import os
 import textwrap
 from pathlib import Path
 
-from pulumi_gpu_cluster.spec import check_content
+from pulumi_gpu_cluster.stackfile.reading import check_content
 
 ROOT = Path(__file__).parents[1]
 SHIPPED = sorted((ROOT / "stacks").glob("Pulumi.*.yaml"))

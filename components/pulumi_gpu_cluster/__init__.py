@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .api import *  # noqa: F403
-    from .clouds.aks import *  # noqa: F403
+    from .clouds.aks.components import *  # noqa: F403
 
     __version__: str
 else:  # a type checker that saw `__getattr__` would accept any name
@@ -24,15 +24,15 @@ else:  # a type checker that saw `__getattr__` would accept any name
         from importlib.util import find_spec
 
         from . import api
-        from .clouds import aks
         from .errors import did_you_mean
 
         if name == "__all__":
-            return sorted(api.__all__ + (aks.__all__ if find_spec("pulumi_azure_native") else []))
-        for module in (api, aks):
-            if name in module.__all__:
-                return getattr(module, name)
-        fix = did_you_mean(name, api.__all__ + aks.__all__)
+            return sorted(api.__all__ + (api.AKS_NAMES if find_spec("pulumi_azure_native") else []))
+        if name in api.__all__:
+            return getattr(api, name)
+        if name in api.AKS_NAMES:
+            return getattr(import_module(".clouds.aks.components", __name__), name)
+        fix = did_you_mean(name, api.__all__ + api.AKS_NAMES)
         raise AttributeError(f"{message}; {fix}" if fix.endswith("?") else message)
 
     def __dir__() -> list[str]:

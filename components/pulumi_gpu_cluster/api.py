@@ -1,4 +1,4 @@
-"""The public names of the package, beside those of clouds.aks, which needs the azure extra."""
+"""The public names of the package, and those that load only with the azure extra."""
 
 from .addons.acceptance.components import AcceptanceTests, AcceptanceTestsArgs
 from .addons.acceptance.keys import Acceptance
@@ -30,12 +30,13 @@ from .addons.work.keys import FromSecret
 from .addons.worker_sizes.keys import WorkerSize, WorkerSizeSpec
 from .catalog.charts import Chart
 from .clouds.aks.keys import AksSpec, Entra, MaintenanceWindow
-from .clouds.crusoe import CrusoeCluster, CrusoeClusterArgs, CrusoeNodePool, CrusoeNodePoolArgs
+from .clouds.crusoe.components import CrusoeCluster, CrusoeClusterArgs, CrusoeNodePool, CrusoeNodePoolArgs
 from .clouds.crusoe.keys import ControlPlaneArgs, CrusoeSpec
 from .clouds.existing.components import ExistingCluster, ExistingClusterArgs, ExistingNodePool, ExistingNodePoolArgs
 from .clouds.handle import Cluster, RegistryLogin, StorageClass
 from .errors import Problem
-from .platform import GpuCluster, GpuClusterArgs
+from .platform.args import GpuClusterArgs
+from .platform.gpu_cluster import GpuCluster
 from .platform.outputs import GpuClusterOutputs
 from .spec.addons import AddOnSpec, GateSpec, Mirror
 from .spec.cluster import ClusterSpec, SystemPool
@@ -74,5 +75,8 @@ __all__ = [
     "SkyPilotKitArgs", "SkyPilotSpec", "SkyPilotSummary", "StorageClass", "SystemPool", "Taint", "Team", "TeamArgs",
     "TeamSpec", "TeamSummary", "Volume", "VolumeArgs", "VolumeSpec", "VolumeSummary", "WorkerSize", "WorkerSizeSpec",
     "WorkerSizeSummary", "WorkingHours",
+]
+AKS_NAMES = [
+    "AksArgs", "AksCluster", "AksClusterArgs", "AksNodePool", "AksNodePoolArgs", "AksRegistry", "AksRegistryArgs",
 ]
 # fmt: on

@@ -9,9 +9,10 @@ from pulumi.runtime import config as runtime_config
 from pulumi.runtime import mocks, settings
 
 from .component import refuse
-from .platform import GpuCluster, GpuClusterArgs
+from .platform.args import GpuClusterArgs
 from .platform.bill import billing_on_refusal
 from .platform.config import all_config, config_prefix
+from .platform.gpu_cluster import GpuCluster
 from .platform.history import History
 from .spec.stack import SECRET_KEYS, StackSpec
 from .stackfile.reading import check_config

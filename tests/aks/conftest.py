@@ -7,11 +7,11 @@ import pulumi
 import pytest
 
 from mocks import run_program
-from pulumi_gpu_cluster.clouds.aks import AksCluster, AksClusterArgs
+from pulumi_gpu_cluster import AksCluster, AksClusterArgs
 from pulumi_gpu_cluster.rehearsal.azure.endpoint import Endpoint
 from pulumi_gpu_cluster.rehearsal.azure.kinds import SUBSCRIPTION
 from pulumi_gpu_cluster.rehearsal.azure.subscription import Subscription
-from pulumi_gpu_cluster.spec import StackSpec
+from pulumi_gpu_cluster.spec.stack import StackSpec
 
 
 @pytest.fixture

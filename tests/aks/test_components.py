@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from mocks import KUBECONFIG
-from pulumi_gpu_cluster.clouds import aks
+from pulumi_gpu_cluster.clouds.aks import components as aks
 from pulumi_gpu_cluster.clouds.aks.kubeconfig import non_interactive
 from pulumi_gpu_cluster.spec.pools import GpuPool
 
@@ -30,7 +30,7 @@ import sys, pulumi
 sys.modules["pulumi_azure_native"] = None
 import pulumi_gpu_cluster.program, pulumi_gpu_cluster.rehearsal.azure
 try:
-    from pulumi_gpu_cluster.clouds.aks import AksCluster
+    from pulumi_gpu_cluster import AksCluster
 except pulumi.RunError as error:
     print(error)
 """

@@ -1,6 +1,6 @@
 import pytest
 
-from pulumi_gpu_cluster.spec import validate
+from pulumi_gpu_cluster.stackfile.validation import validate
 
 THEIRS = {"resourceGroup": "theirs", "existing": "shared"}
 

@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 import pulumi_gpu_cluster as gpu
 from pulumi_gpu_cluster.clouds.handle import RegistryLogin
-from pulumi_gpu_cluster.spec import check_file, validate
+from pulumi_gpu_cluster.stackfile.reading import check_file
+from pulumi_gpu_cluster.stackfile.validation import validate
 
 STACKS = sorted(Path(__file__).parents[2].glob("stacks/Pulumi.*.yaml"))
 CRUSOE = {"cloud": "crusoe", "location": "us-east1-a"}

@@ -11,7 +11,7 @@ from pulumi_gpu_cluster.clouds.crusoe.api import Api, Project, transport
 from pulumi_gpu_cluster.clouds.crusoe.api import project as project_module
 from pulumi_gpu_cluster.kube import KubeError
 from pulumi_gpu_cluster.rehearsal.crusoe import SimulatedCrusoe
-from pulumi_gpu_cluster.spec import StackSpec
+from pulumi_gpu_cluster.spec.stack import StackSpec
 
 
 class NoKubernetes:

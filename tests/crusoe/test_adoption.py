@@ -5,7 +5,8 @@ import pytest
 from crusoe_stacks import config
 from programs import run_stack
 from pulumi_gpu_cluster.review.changes import changes
-from pulumi_gpu_cluster.spec import StackSpec, validate
+from pulumi_gpu_cluster.spec.stack import StackSpec
+from pulumi_gpu_cluster.stackfile.validation import validate
 from stack_files import edited
 
 ADOPT = {"adopt": "00000000-0000-4000-8000-000000000002", "adoptPools": {"train": "amd-nodes"}}

@@ -2,9 +2,9 @@ import pulumi
 import pytest
 
 from mocks import KUBECONFIG, run_program
-from pulumi_gpu_cluster.clouds.crusoe import CrusoeCluster, CrusoeClusterArgs
-from pulumi_gpu_cluster.spec import validate
+from pulumi_gpu_cluster.clouds.crusoe.components import CrusoeCluster, CrusoeClusterArgs
 from pulumi_gpu_cluster.spec.pools import GpuPool
+from pulumi_gpu_cluster.stackfile.validation import validate
 
 ID = "00000000-0000-4000-8000-000000000002"
 TRAIN = GpuPool(name="train", cloud="crusoe", gpu="mi300x", nodes=2, taints="sku=gpu:NoSchedule")

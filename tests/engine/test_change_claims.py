@@ -3,8 +3,8 @@
 import pytest
 
 from pulumi_gpu_cluster.review.changes import changes
-from pulumi_gpu_cluster.spec import validate
 from pulumi_gpu_cluster.spec.pools import POOL_LABEL
+from pulumi_gpu_cluster.stackfile.validation import validate
 from running import MAY_REPLACE, given, shared, trying
 from stack_files import edited
 

@@ -20,7 +20,7 @@ from pulumi_gpu_cluster.diagnosis.survey import survey
 from pulumi_gpu_cluster.kube import name_of, namespace_of, true_conditions
 from pulumi_gpu_cluster.rehearsal import PodOutcome
 from pulumi_gpu_cluster.review.changes import changes
-from pulumi_gpu_cluster.spec import validate
+from pulumi_gpu_cluster.stackfile.validation import validate
 from queued import KUEUE, Work
 from running import add_claim, edit, given, quick, shared
 from steps import touched

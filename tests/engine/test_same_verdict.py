@@ -4,7 +4,7 @@ import json
 
 import yaml
 
-from pulumi_gpu_cluster.spec import check_file
+from pulumi_gpu_cluster.stackfile.reading import check_file
 from stack_files import AKS, pool, stack_text
 
 # Our program as far as its verdict, so that no cloud is needed.

@@ -5,7 +5,7 @@ import pytest
 from mocks import stack_config
 from programs import run_stack
 from pulumi_gpu_cluster.review.changes import changes
-from pulumi_gpu_cluster.spec import validate
+from pulumi_gpu_cluster.stackfile.validation import validate
 from stack_files import edited, errors, pool, spec_of
 
 AKS = stack_config("aks-budgets")

@@ -7,8 +7,8 @@ from programs import run_stack
 from pulumi_gpu_cluster.catalog.charts import AMD_RELEASES
 from pulumi_gpu_cluster.catalog.gpus import MODELS
 from pulumi_gpu_cluster.catalog.instances import default_instance_type
-from pulumi_gpu_cluster.spec import validate
 from pulumi_gpu_cluster.spec.values import value_at
+from pulumi_gpu_cluster.stackfile.validation import validate
 from schemas import upstream_errors
 from stack_files import THOROUGH
 

@@ -4,7 +4,7 @@ import pytest
 
 from pulumi_gpu_cluster.catalog.charts import AMD_RELEASES
 from pulumi_gpu_cluster.catalog.device_config import FIELDS_SINCE, SPEC
-from pulumi_gpu_cluster.spec import validate
+from pulumi_gpu_cluster.stackfile.validation import validate
 from schemas import documents
 from stack_files import edited
 

@@ -17,8 +17,8 @@ from pulumi_gpu_cluster.clouds.supported import CLOUDS
 from pulumi_gpu_cluster.review.changes import judge
 from pulumi_gpu_cluster.review.schema import stack_schema
 from pulumi_gpu_cluster.spec.stack import StackSpec
-from pulumi_gpu_cluster.stackfile import validate
 from pulumi_gpu_cluster.stackfile.addons import ADD_ONS
+from pulumi_gpu_cluster.stackfile.validation import validate
 from stack_files import edited
 from toys.cache.definition import CacheAddOn, CacheSpec
 from toys.cloud.definition import ToyCloud

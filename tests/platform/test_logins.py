@@ -7,7 +7,7 @@ import pytest
 from programs import run_stack
 from pulumi_gpu_cluster.catalog.charts import AMD_RELEASES
 from pulumi_gpu_cluster.review.changes import changes
-from pulumi_gpu_cluster.spec import validate
+from pulumi_gpu_cluster.stackfile.validation import validate
 from schemas import upstream_errors
 from stack_files import edited
 

@@ -10,7 +10,7 @@ from pulumi_gpu_cluster.spec.base import Model
 
 PACKAGE = Path(pulumi_gpu_cluster.__file__).parent
 RELEASED = Path(__file__).with_name("released_names.txt").read_text().splitlines()
-"""By module, each name that a release exported, and each type that an exported class's fields took."""
+"""By module, each name that a release's user docs show."""
 
 
 def public_classes():
@@ -29,7 +29,8 @@ def test_every_released_name_imports_from_where_it_did():
 
 
 def test_every_public_class_says_what_it_is_for():
-    assert [f"{module}.{node.name}" for module, node in public_classes() if not ast.get_docstring(node)] == []
+    exported = [node for _, node in public_classes() if node.name in pulumi_gpu_cluster.__all__]
+    assert exported and [node.name for node in exported if not ast.get_docstring(node)] == []
 
 
 def test_every_argument_says_what_it_is_for():

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pulumi_gpu_cluster.spec import validate
 from pulumi_gpu_cluster.spec.values import merged, nested, without_nulls
+from pulumi_gpu_cluster.stackfile.validation import validate
 
 REGISTRY = {"amd.driver.registry": {"image": "docker.io/acme/driver", "username": "acme"}}
 BASES = {

@@ -11,8 +11,8 @@ from pulumi_gpu_cluster.catalog.gpus import AMD, MODELS
 from pulumi_gpu_cluster.errors import Refusal
 from pulumi_gpu_cluster.rehearsal import stand_ins
 from pulumi_gpu_cluster.rehearsal.charts import STAND_IN, ChartRepository, releases_for, stand_in
-from pulumi_gpu_cluster.spec import validate
 from pulumi_gpu_cluster.stackfile.addons import CHARTS
+from pulumi_gpu_cluster.stackfile.validation import validate
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from pulumi_gpu_cluster.review.changes import changes
-from pulumi_gpu_cluster.spec import validate
+from pulumi_gpu_cluster.stackfile.validation import validate
 from stack_files import ROOT, edited
 
 AMD = {"pools": {"train": {"gpu": "mi300x", "nodes": 3}}, "amd": {"driver": {"registry": {"image": "example.com/a"}}}}

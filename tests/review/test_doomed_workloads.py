@@ -3,8 +3,8 @@
 import pytest
 
 from pulumi_gpu_cluster.addons.teams import rules as teams
-from pulumi_gpu_cluster.spec import validate
 from pulumi_gpu_cluster.spec.pools import GpuPool
+from pulumi_gpu_cluster.stackfile.validation import validate
 from stack_files import edited
 
 STACK = {

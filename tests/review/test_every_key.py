@@ -12,8 +12,9 @@ from pulumi_gpu_cluster.meter.settings import MEASURES
 from pulumi_gpu_cluster.review.changes import judge
 from pulumi_gpu_cluster.review.formats import FORMATS
 from pulumi_gpu_cluster.review.schema import SECRETS, stack_schema
-from pulumi_gpu_cluster.spec import StackSpec, validate
+from pulumi_gpu_cluster.spec.stack import StackSpec
 from pulumi_gpu_cluster.spec.vendors import AmdSpec
+from pulumi_gpu_cluster.stackfile.validation import validate
 from stack_files import edited, pool
 
 SCHEMA = stack_schema()

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from pulumi_gpu_cluster.review.changes import changes
 from pulumi_gpu_cluster.review.formats import FORMATS
 from pulumi_gpu_cluster.review.report import Report
-from pulumi_gpu_cluster.spec import check_content, read_stack_file, validate
 from pulumi_gpu_cluster.stackfile.explanations import fields_at, type_at
+from pulumi_gpu_cluster.stackfile.reading import check_content, read_stack_file
+from pulumi_gpu_cluster.stackfile.validation import validate
 from stack_files import AKS, SHIPPED, THOROUGH, edited, pool, stack_text
 
 EXAMPLES = 200 if THOROUGH else 50

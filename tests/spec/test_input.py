@@ -2,7 +2,7 @@
 
 import pytest
 
-from pulumi_gpu_cluster.spec import check_config, check_file
+from pulumi_gpu_cluster.stackfile.reading import check_config, check_file
 from stack_files import AKS, SHIPPED, errors, pool, spec_of, stack_text, verdict_on
 
 TRAIN = "pools: {train: {gpu: mi300x}}"

@@ -7,8 +7,8 @@ import tracemalloc
 
 import pytest
 
-from pulumi_gpu_cluster.spec import check_file
 from pulumi_gpu_cluster.spec.stack import MAX_POOLS
+from pulumi_gpu_cluster.stackfile.reading import check_file
 from pulumi_gpu_cluster.stackfile.rules import MAX_PROBLEMS
 from pulumi_gpu_cluster.stackfile.yaml_reader import MAX_BYTES, MAX_DEPTH, MAX_VALUES
 from stack_files import AKS, errors, pool, spec_of, stack_text, verdict_on

@@ -11,7 +11,7 @@ from pulumi_gpu_cluster.addons.jobs.runs import RUN, Run
 from pulumi_gpu_cluster.addons.jobs.unmarked import was_made_from
 from pulumi_gpu_cluster.addons.jobs.written import written
 from pulumi_gpu_cluster.review.changes import changes
-from pulumi_gpu_cluster.spec import validate
+from pulumi_gpu_cluster.stackfile.validation import validate
 from stack_files import edited
 
 JOB = {"size": "s", "team": "red", "command": "echo $$", "env": {"A": "1", "B": ""}, "volumes": {"data": "/data"}}

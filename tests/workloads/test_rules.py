@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from pulumi_gpu_cluster.addons.worker_sizes.components import describe_size
-from pulumi_gpu_cluster.spec import validate
+from pulumi_gpu_cluster.stackfile.validation import validate
 
 TRAIN = "train: {gpu: mi300x, vcpus: 96, memoryGib: 1000}"
 CPX = "cpx: {gpu: mi325x, partition: cpx-nps4}"

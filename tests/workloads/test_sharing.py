@@ -10,7 +10,7 @@ from pulumi_gpu_cluster import GpuPool, Sharing, SharingArgs, TeamSpec
 from pulumi_gpu_cluster.addons.sharing.queues import Queues
 from pulumi_gpu_cluster.addons.sharing.scripts.default_requests import patch_for
 from pulumi_gpu_cluster.review.changes import changes
-from pulumi_gpu_cluster.spec import validate
+from pulumi_gpu_cluster.stackfile.validation import validate
 from schemas import documents, schema_errors, unknown_keys
 from stack_files import edited
 

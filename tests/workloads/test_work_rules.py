@@ -5,7 +5,7 @@ import pytest
 from mocks import stack_config
 from pulumi_gpu_cluster.review.changes import judge
 from pulumi_gpu_cluster.review.summary import summary
-from pulumi_gpu_cluster.spec import validate
+from pulumi_gpu_cluster.stackfile.validation import validate
 from stack_files import edited
 
 AKS = stack_config("aks-work")

@@ -1,5 +1,1 @@
 """Node Feature Discovery. Every vendor's chart bundles a copy and copies fight over labels, so this is the only one."""
-
-from ...lazy import component_loader
-
-__getattr__ = component_loader(__name__)

@@ -13,10 +13,20 @@ if not find_spec("pulumi_azure_native"):
         " `pip install 'pulumi-gpu-cluster[azure] @ git+URL'`, or run `pip install pulumi-azure-native`"
     )
 
-from .cluster import AksArgs, AksCluster, AksClusterArgs  # noqa: F401
+from .cluster import AksArgs, AksCluster, AksClusterArgs
 from .fleet import AksFleet
-from .pool import AksNodePool, AksNodePoolArgs  # noqa: F401
-from .registry import AksRegistry, AksRegistryArgs  # noqa: F401
+from .pool import AksNodePool, AksNodePoolArgs
+from .registry import AksRegistry, AksRegistryArgs
+
+__all__ = [
+    "AksArgs",
+    "AksCluster",
+    "AksClusterArgs",
+    "AksNodePool",
+    "AksNodePoolArgs",
+    "AksRegistry",
+    "AksRegistryArgs",
+]
 
 
 def create_cluster(name: str, request: ClusterRequest, opts: pulumi.ResourceOptions) -> AksCluster:

@@ -1,5 +1,1 @@
 """Intel GPUs, through Intel's device plugin operator."""
-
-from ...lazy import component_loader
-
-__getattr__ = component_loader(__name__)
