@@ -12,8 +12,9 @@ from statistics import median
 from measuring import GPU_CLUSTER, Row, cost, growth, side_by_side
 
 from pulumi_gpu_cluster.kube import Kube
-from pulumi_gpu_cluster.rehearsal import Machine, stand_ins
+from pulumi_gpu_cluster.rehearsal import Machine
 from pulumi_gpu_cluster.rehearsal.control_plane import ControlPlane
+from pulumi_gpu_cluster.rehearsal.helm import fake_charts
 from pulumi_gpu_cluster.rehearsal.scratch import Scratch
 from pulumi_gpu_cluster.rehearsal.simulation.kubelet import node_for
 from pulumi_gpu_cluster.spec.pools import GpuPool
@@ -64,7 +65,7 @@ class _Cluster:
         self.file = ControlPlane(stack.enter_context(closing(Scratch()))).kubeconfig_file
         self.kube = kube = stack.enter_context(Kube(self.file.read_text()))
         self.names = [f"gpu-{index}" for index in range(size)]
-        definition = stand_ins.definition("amd.com/v1alpha1", "DeviceConfig", "Namespaced")
+        definition = fake_charts.definition("amd.com/v1alpha1", "DeviceConfig", "Namespaced")
         kube.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
         kube.post("/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
         with ThreadPoolExecutor(4) as threads:

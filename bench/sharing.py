@@ -12,7 +12,7 @@ from measuring import Row, ratio
 from pulumi_gpu_cluster.addons.namespace import TEAM_QUOTA
 from pulumi_gpu_cluster.addons.sharing.configuration import FEATURE_GATES
 from pulumi_gpu_cluster.addons.sharing.queues import Queues
-from pulumi_gpu_cluster.addons.teams.keys import TeamSpec
+from pulumi_gpu_cluster.addons.teams.spec import TeamSpec
 from pulumi_gpu_cluster.catalog.charts import AMD_DEVICE_PLUGIN
 from pulumi_gpu_cluster.catalog.kueue import DEFAULT_QUEUE, KUEUE_API, QUEUED_LABEL
 from pulumi_gpu_cluster.kube import NODES

@@ -11,7 +11,7 @@ import httpx
 import yaml
 
 from pulumi_gpu_cluster.catalog.charts import AMD_OPERATOR, AMD_RELEASES
-from pulumi_gpu_cluster.rehearsal.tool_cache import cache_directory
+from pulumi_gpu_cluster.rehearsal.tools.cache import cache_directory
 
 FILES = {
     "values.yaml": "values.yaml",

@@ -13,8 +13,8 @@ import time
 
 from filelock import FileLock
 
-from pulumi_gpu_cluster.rehearsal import toolchain
 from pulumi_gpu_cluster.rehearsal.scratch import Scratch
+from pulumi_gpu_cluster.rehearsal.tools import toolchain
 
 VERSION = "0.14.1"
 # In place of the catalogs that it would download. Like the real one, the first lists MI300X.

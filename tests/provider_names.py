@@ -31,7 +31,7 @@ SECOND_RELEASE = {
 ADDED_LATER = {
     "pulumi_gpu_cluster.addons.jobs.outcome:JobOutcomeProvider",
     "pulumi_gpu_cluster.addons.metering.providers:LedgerImportProvider",
-    "pulumi_gpu_cluster.addons.uninstall:UninstallGuardProvider",
+    "pulumi_gpu_cluster.addons._framework.uninstall:UninstallGuardProvider",
     "pulumi_gpu_cluster.clouds.aks.disruption_budgets:BudgetRemovalProvider",
     "pulumi_gpu_cluster.platform.teardown:DataKeeperProvider",
 }

@@ -28,7 +28,7 @@ jobs:
         uses: actions/cache@v6
         with:
           path: ~/.cache/pulumi-gpu-cluster
-          key: tools-${{ runner.os }}-${{ hashFiles('components/pulumi_gpu_cluster/rehearsal/toolchain.py', 'pyproject.toml') }}
+          key: tools-${{ runner.os }}-${{ hashFiles('components/pulumi_gpu_cluster/rehearsal/tools/toolchain.py', 'pyproject.toml') }}
       - name: Download AMD's charts, for the tests against their schemas
         run: make charts
       - run: .ci/run

@@ -1,37 +1,37 @@
 """The public names of the package, and those that load only with the azure extra."""
 
+from .addons._kubernetes.registry_secret import PullLogin, RegistrySecret, RegistrySecretArgs
+from .addons._kubernetes.summaries import NodeCountSummary, PoolSummary, RdmaSummary, WorkerSizeSummary
 from .addons.acceptance.components import AcceptanceTests, AcceptanceTestsArgs
-from .addons.acceptance.keys import Acceptance
+from .addons.acceptance.spec import Acceptance
 from .addons.cert_manager.components import CertManager, CertManagerArgs
 from .addons.discovery.components import NodeFeatureDiscovery, NodeFeatureDiscoveryArgs
 from .addons.gate import ReadinessGate, ReadinessGateArgs
 from .addons.infiniband.components import InfiniBand, InfiniBandArgs
 from .addons.jobs.components import GpuJob, GpuJobArgs, JobSummary
-from .addons.jobs.keys import JobSpec
+from .addons.jobs.spec import JobSpec
 from .addons.metering.components import Metering, MeteringArgs, MeteringSummary
-from .addons.metering.keys import Budget, PeriodLimits
+from .addons.metering.spec import Budget, PeriodLimits
 from .addons.monitoring.components import GpuMonitoring, GpuMonitoringArgs, PrometheusStack, PrometheusStackArgs
-from .addons.monitoring.keys import MonitoringSpec
+from .addons.monitoring.spec import MonitoringSpec
 from .addons.prefetch.components import ImagePrefetch, ImagePrefetchArgs
-from .addons.registry_secret import PullLogin, RegistrySecret, RegistrySecretArgs
 from .addons.services.components import GpuService, GpuServiceArgs, ServiceSummary
-from .addons.services.keys import ServiceSpec
+from .addons.services.spec import ServiceSpec
 from .addons.sharing.components import ShareSummary, Sharing, SharingArgs, SharingSummary
-from .addons.sharing.keys import SharingSpec
 from .addons.sharing.kueue import Kueue, KueueArgs
+from .addons.sharing.spec import SharingSpec
 from .addons.skypilot.components import SkyPilotKit, SkyPilotKitArgs, SkyPilotSummary
-from .addons.skypilot.keys import SkyPilotSpec
-from .addons.summaries import NodeCountSummary, PoolSummary, RdmaSummary, WorkerSizeSummary
+from .addons.skypilot.spec import SkyPilotSpec
 from .addons.teams.components import Team, TeamArgs, TeamSummary
-from .addons.teams.keys import Members, TeamSpec
+from .addons.teams.spec import Members, TeamSpec
 from .addons.volumes.components import Volume, VolumeArgs, VolumeSummary
-from .addons.volumes.keys import VolumeSpec
-from .addons.work.keys import FromSecret
-from .addons.worker_sizes.keys import WorkerSize, WorkerSizeSpec
+from .addons.volumes.spec import VolumeSpec
+from .addons.work.spec import FromSecret
+from .addons.worker_sizes.spec import WorkerSize, WorkerSizeSpec
 from .catalog.charts import Chart
-from .clouds.aks.keys import AksSpec, Entra, MaintenanceWindow
+from .clouds.aks.spec import AksSpec, Entra, MaintenanceWindow
 from .clouds.crusoe.components import CrusoeCluster, CrusoeClusterArgs, CrusoeNodePool, CrusoeNodePoolArgs
-from .clouds.crusoe.keys import ControlPlaneArgs, CrusoeSpec
+from .clouds.crusoe.spec import ControlPlaneArgs, CrusoeSpec
 from .clouds.existing.components import ExistingCluster, ExistingClusterArgs, ExistingNodePool, ExistingNodePoolArgs
 from .clouds.handle import Cluster, RegistryLogin, StorageClass
 from .errors import Problem
@@ -41,7 +41,7 @@ from .platform.outputs import GpuClusterOutputs
 from .spec.addons import AddOnSpec, GateSpec, Mirror
 from .spec.cluster import ClusterSpec, SystemPool
 from .spec.explanations import InvalidArguments
-from .spec.pool_keys import NodeCount, PoolSpec
+from .spec.pool_spec import NodeCount, PoolSpec
 from .spec.pools import GpuPool
 from .spec.secrets import RegistrySpec
 from .spec.taints import Taint

@@ -13,7 +13,7 @@ from .platform.args import GpuClusterArgs
 from .platform.bill import billing_on_refusal
 from .platform.config import all_config, config_prefix
 from .platform.gpu_cluster import GpuCluster
-from .platform.history import History
+from .platform.previous_state import History
 from .spec.stack import SECRET_KEYS, StackSpec
 from .stackfile.reading import check_config
 from .stackfile.rules import undeclared_objects

@@ -4,7 +4,7 @@ import pulumi
 import pytest
 
 from pulumi_gpu_cluster import AksCluster, AksClusterArgs
-from pulumi_gpu_cluster.addons.teams.keys import Members
+from pulumi_gpu_cluster.addons.teams.spec import Members
 from pulumi_gpu_cluster.clouds.aks.recovery import adopt_pending, disown
 from pulumi_gpu_cluster.clouds.supported import CLOUDS
 from pulumi_gpu_cluster.rehearsal.azure.kinds import SUBSCRIPTION, ArmError

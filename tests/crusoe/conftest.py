@@ -10,7 +10,7 @@ from pulumi_gpu_cluster.clouds.crusoe import clusters, credentials, pools
 from pulumi_gpu_cluster.clouds.crusoe.api import Api, Project, transport
 from pulumi_gpu_cluster.clouds.crusoe.api import project as project_module
 from pulumi_gpu_cluster.kube import KubeError
-from pulumi_gpu_cluster.rehearsal.crusoe import SimulatedCrusoe
+from pulumi_gpu_cluster.rehearsal.crusoe.server import SimulatedCrusoe
 from pulumi_gpu_cluster.spec.stack import StackSpec
 
 

@@ -128,7 +128,7 @@ def test_polling_outlasts_an_outage_but_not_its_deadline(project, cloud, monkeyp
 def test_polling_asks_once_a_second_at_most(monkeypatch):
     pauses = []
     monkeypatch.setattr("pulumi_gpu_cluster.clouds.crusoe.api.transport.FIRST_POLL_SECONDS", FIRST_POLL_SECONDS)
-    monkeypatch.setattr("pulumi_gpu_cluster.providers.interrupt.pause", pauses.append)
+    monkeypatch.setattr("pulumi_gpu_cluster.providers.waiting.pause", pauses.append)
     poll(lambda: len(pauses) == 3, "three pauses")
     assert 1 <= min(pauses) <= max(pauses) <= 2
 

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from pulumi_gpu_cluster.clouds.crusoe import pools
-from pulumi_gpu_cluster.clouds.crusoe.fleet import CrusoeFleet
+from pulumi_gpu_cluster.clouds.crusoe.cloud_pools import CrusoeFleet
 from pulumi_gpu_cluster.clouds.crusoe.pool_providers import ClaimProvider, NodePoolProvider, NodesProvider
 from pulumi_gpu_cluster.state.stored import StoredResource
 

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from pulumi_gpu_cluster.cli import main
-from pulumi_gpu_cluster.diagnosis import wait
+from pulumi_gpu_cluster.diagnosis.gate import wait
 from pulumi_gpu_cluster.spec.taints import Taint
 from pulumi_gpu_cluster.spec.values import value_at
 

@@ -7,8 +7,8 @@ import pytest
 
 from mocks import KUBECONFIG, run_program
 from pulumi_gpu_cluster.addons.gate import ReadinessGate, ReadinessGateArgs, ReadinessProvider
-from pulumi_gpu_cluster.diagnosis import wait as waiting
-from pulumi_gpu_cluster.diagnosis.expectation import Expectation
+from pulumi_gpu_cluster.diagnosis.gate import wait as waiting
+from pulumi_gpu_cluster.diagnosis.gate.expectation import Expectation
 from pulumi_gpu_cluster.spec.pools import GpuPool
 
 NFD = "feature.node.kubernetes.io/"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pulumi_gpu_cluster.diagnosis import wait as waiting
-from pulumi_gpu_cluster.diagnosis.expectation import Expectation
+from pulumi_gpu_cluster.diagnosis.gate import wait as waiting
+from pulumi_gpu_cluster.diagnosis.gate.expectation import Expectation
 from pulumi_gpu_cluster.spec.pools import GpuPool
 
 

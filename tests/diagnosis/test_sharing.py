@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from pulumi_gpu_cluster.addons.sharing.queues import Queues
-from pulumi_gpu_cluster.addons.teams.keys import TeamSpec
+from pulumi_gpu_cluster.addons.teams.spec import TeamSpec
 from pulumi_gpu_cluster.catalog.kueue import QUEUED_LABEL
 from pulumi_gpu_cluster.cli import main
 from pulumi_gpu_cluster.spec.pools import GpuPool

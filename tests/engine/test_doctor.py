@@ -8,7 +8,8 @@ import pytest
 import yaml
 
 from pulumi_gpu_cluster.cli import main
-from pulumi_gpu_cluster.rehearsal import Machine, SimulatedCluster, stand_ins
+from pulumi_gpu_cluster.rehearsal import Machine, SimulatedCluster
+from pulumi_gpu_cluster.rehearsal.helm import fake_charts
 from running import edit, shared
 
 NAMESPACE = "kube-amd-gpu"
@@ -153,7 +154,7 @@ class TestAClusterBuiltByHand:
             cluster, metricsExporter={"enable": True, "prometheus": {"serviceMonitor": {"enable": True}}}
         )
         finds(("operator", "missing-service-monitor-crd"))
-        monitors = stand_ins.definition("monitoring.coreos.com/v1", "ServiceMonitor")
+        monitors = fake_charts.definition("monitoring.coreos.com/v1", "ServiceMonitor")
         cluster.kube.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", monitors)
         finds()
 

@@ -6,7 +6,7 @@ import yaml
 
 from pulumi_gpu_cluster.addons.sharing.configuration import CONFIG_PATH, FEATURE_GATES, manager_config
 from pulumi_gpu_cluster.addons.sharing.queues import Queues
-from pulumi_gpu_cluster.addons.teams.keys import TeamSpec
+from pulumi_gpu_cluster.addons.teams.spec import TeamSpec
 from pulumi_gpu_cluster.catalog.kueue import KUEUE_API, QUEUE_LABEL, QUEUED_LABEL
 from pulumi_gpu_cluster.cli import main
 from pulumi_gpu_cluster.rehearsal import PodOutcome

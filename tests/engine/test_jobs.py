@@ -15,8 +15,8 @@ import pytest
 from mocks import ROOT
 from pulumi_gpu_cluster.addons.jobs.live import LiveJobs
 from pulumi_gpu_cluster.addons.jobs.runs import RUN
-from pulumi_gpu_cluster.diagnosis.snapshot import Snapshot
-from pulumi_gpu_cluster.diagnosis.survey import survey
+from pulumi_gpu_cluster.diagnosis.doctor.survey import survey
+from pulumi_gpu_cluster.diagnosis.read.snapshot import Snapshot
 from pulumi_gpu_cluster.kube import name_of, namespace_of, true_conditions
 from pulumi_gpu_cluster.rehearsal import PodOutcome
 from pulumi_gpu_cluster.review.changes import changes

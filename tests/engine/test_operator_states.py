@@ -9,11 +9,11 @@ import httpx
 import pytest
 
 from pulumi_gpu_cluster.addons.operator_repair import TOUCHED, OperatorRepair
-from pulumi_gpu_cluster.diagnosis import wait as waiting
-from pulumi_gpu_cluster.diagnosis.expectation import Expectation
-from pulumi_gpu_cluster.diagnosis.node import Node
-from pulumi_gpu_cluster.diagnosis.pool import assess
-from pulumi_gpu_cluster.diagnosis.snapshot import Snapshot
+from pulumi_gpu_cluster.diagnosis.gate import wait as waiting
+from pulumi_gpu_cluster.diagnosis.gate.expectation import Expectation
+from pulumi_gpu_cluster.diagnosis.gate.pool import assess
+from pulumi_gpu_cluster.diagnosis.read.node import Node
+from pulumi_gpu_cluster.diagnosis.read.snapshot import Snapshot
 from pulumi_gpu_cluster.errors import Refusal
 from pulumi_gpu_cluster.kube import NODES
 from pulumi_gpu_cluster.kube.connection import Connection

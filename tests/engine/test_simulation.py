@@ -3,7 +3,8 @@
 import json
 
 from pulumi_gpu_cluster.kube import Kube
-from pulumi_gpu_cluster.rehearsal import Machine, PodOutcome, SimulatedCluster, stand_ins
+from pulumi_gpu_cluster.rehearsal import Machine, PodOutcome, SimulatedCluster
+from pulumi_gpu_cluster.rehearsal.helm import fake_charts
 
 NAMESPACE = "kube-amd-gpu"
 CONFIGS = f"/apis/amd.com/v1alpha1/namespaces/{NAMESPACE}/deviceconfigs"
@@ -85,7 +86,7 @@ def test_each_link_of_the_amd_chain_is_needed(cluster, eventually):
     kube.delete(f"{CONFIGS}/rival")
     edit(metricsExporter={"enable": True, "prometheus": {"serviceMonitor": {"enable": True}}})
     eventually(lambda: "ServiceMonitor CRD" in conditions(cluster, "train"))
-    monitors = stand_ins.definition("monitoring.coreos.com/v1", "ServiceMonitor")
+    monitors = fake_charts.definition("monitoring.coreos.com/v1", "ServiceMonitor")
     kube.post("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", monitors)
     eventually(lambda: "ServiceMonitor CRD" not in conditions(cluster, "train"))
 

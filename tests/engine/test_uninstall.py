@@ -5,19 +5,19 @@ from unittest.mock import Mock
 
 import pytest
 
+from pulumi_gpu_cluster.addons._framework.uninstall import STACK_ANNOTATION, UninstallGuardProvider, chart_contents
 from pulumi_gpu_cluster.addons.cert_manager.definition import CERT_MANAGER
 from pulumi_gpu_cluster.addons.footprint import FootprintProvider, chart_footprint
 from pulumi_gpu_cluster.addons.limits import lift_gpu_limits
 from pulumi_gpu_cluster.addons.namespace import NamespaceKeeperProvider
 from pulumi_gpu_cluster.addons.sharing.providers import KueueChartProvider
-from pulumi_gpu_cluster.addons.uninstall import STACK_ANNOTATION, UninstallGuardProvider, chart_contents
 from pulumi_gpu_cluster.catalog.charts import AMD_OPERATOR
 from pulumi_gpu_cluster.catalog.kueue import KUEUE, KUEUE_API, QUEUED_LABEL
 from pulumi_gpu_cluster.errors import KubeError, Refusal
 from pulumi_gpu_cluster.kube import CRDS, Kube, labels_of, name_of
 from pulumi_gpu_cluster.meter.names import BUDGET_SPENT
 from pulumi_gpu_cluster.rehearsal import SimulatedCluster
-from pulumi_gpu_cluster.rehearsal.stand_ins import definition
+from pulumi_gpu_cluster.rehearsal.helm.fake_charts import definition
 from pulumi_gpu_cluster.spec.pools import POOL_LABEL
 from pulumi_gpu_cluster.vendors.amd.borrowed_nodes import DEVICE_CONFIGS, BorrowedNodesProvider
 from running import shared

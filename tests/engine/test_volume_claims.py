@@ -7,8 +7,8 @@ import pytest
 from pulumi_gpu_cluster.addons.acceptance import run as acceptance_run
 from pulumi_gpu_cluster.addons.acceptance.plan import Plan
 from pulumi_gpu_cluster.addons.volumes.provider import VolumeClaimProvider
-from pulumi_gpu_cluster.diagnosis.snapshot import Snapshot
-from pulumi_gpu_cluster.diagnosis.work import volume_row
+from pulumi_gpu_cluster.diagnosis.doctor.work import volume_row
+from pulumi_gpu_cluster.diagnosis.read.snapshot import Snapshot
 from pulumi_gpu_cluster.errors import Refusal
 from pulumi_gpu_cluster.platform.teardown import DataKeeperProvider
 from pulumi_gpu_cluster.providers.base import without

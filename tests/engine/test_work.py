@@ -3,8 +3,8 @@
 import json
 
 from mocks import stack_config
-from pulumi_gpu_cluster.diagnosis.snapshot import Snapshot
-from pulumi_gpu_cluster.diagnosis.survey import survey
+from pulumi_gpu_cluster.diagnosis.doctor.survey import survey
+from pulumi_gpu_cluster.diagnosis.read.snapshot import Snapshot
 from pulumi_gpu_cluster.kube import name_of
 from pulumi_gpu_cluster.rehearsal import PodOutcome
 from running import claims, edit, shared, trying

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pulumi_gpu_cluster.catalog.gpus import AMD_DETECTION, AMD_GPU_LABEL, AMD_VGPU_LABEL
-from pulumi_gpu_cluster.spec.pool_keys import PoolSpec
+from pulumi_gpu_cluster.spec.pool_spec import PoolSpec
 from pulumi_gpu_cluster.spec.pools import GpuPool
 from pulumi_gpu_cluster.stackfile.reading import check_content
 from stack_files import AKS, stack_text

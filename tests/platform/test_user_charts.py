@@ -6,8 +6,8 @@ import pytest
 
 import pulumi_gpu_cluster as gpu
 from mocks import KUBECONFIG, run_program
-from pulumi_gpu_cluster.platform.history import COMPONENT_TYPE
 from pulumi_gpu_cluster.platform.outputs import GpuClusterOutputs
+from pulumi_gpu_cluster.platform.previous_state import COMPONENT_TYPE
 
 STACK = {
     "cluster": {"cloud": "crusoe", "location": "us-east1-a"},

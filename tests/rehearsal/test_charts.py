@@ -9,8 +9,8 @@ import pytest
 from pulumi_gpu_cluster.catalog.charts import AMD_RELEASES
 from pulumi_gpu_cluster.catalog.gpus import AMD, MODELS
 from pulumi_gpu_cluster.errors import Refusal
-from pulumi_gpu_cluster.rehearsal import stand_ins
-from pulumi_gpu_cluster.rehearsal.charts import STAND_IN, ChartRepository, releases_for, stand_in
+from pulumi_gpu_cluster.rehearsal.helm import fake_charts
+from pulumi_gpu_cluster.rehearsal.helm.repository import STAND_IN, ChartRepository, releases_for, stand_in
 from pulumi_gpu_cluster.stackfile.addons import CHARTS
 from pulumi_gpu_cluster.stackfile.validation import validate
 
@@ -60,7 +60,7 @@ def test_a_release_that_the_file_pins_is_offered():
 
 
 def test_every_chart_but_kueues_has_a_stand_in():
-    assert stand_ins.CHARTS.keys() == {chart.name for chart in CHARTS} - {"kueue"}
+    assert fake_charts.CHARTS.keys() == {chart.name for chart in CHARTS} - {"kueue"}
 
 
 @pytest.mark.parametrize("release", AMD_RELEASES)
@@ -68,4 +68,4 @@ def test_the_amd_stand_in_labels_the_catalogs_gpus_as_the_real_chart_does(upstre
     published = json.loads((upstream / "amd" / "pci-labels.json").read_text())[release]
     real = {id: label for label in ("amd-gpu", "amd-vgpu") for id in published[f"feature.node.kubernetes.io/{label}"]}
     ids = [id for model in MODELS.values() if model.vendor is AMD for id in model.pci_ids]
-    assert {id: stand_ins.amd_labels(release).get(id) for id in ids} == {id: real.get(id) for id in ids}
+    assert {id: fake_charts.amd_labels(release).get(id) for id in ids} == {id: real.get(id) for id in ids}

@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from pulumi_gpu_cluster.errors import Refusal
-from pulumi_gpu_cluster.rehearsal import Rehearsal, proofs, tool_cache, toolchain
+from pulumi_gpu_cluster.rehearsal import Rehearsal, proofs
+from pulumi_gpu_cluster.rehearsal.tools import cache, toolchain
 
 pytestmark = pytest.mark.engine
 
@@ -58,7 +59,7 @@ def test_a_rehearsal_is_sealed_off_and_its_proofs_can_fail(tmp_path, monkeypatch
     toolchain.prepare()
     home = tmp_path / "users-own-home"
     (home / ".crusoe").mkdir(parents=True)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tool_cache.cache_directory().parent))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache.cache_directory().parent))
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("PULUMI_BACKEND_URL", home.as_uri())
     for name in ("CRUSOE_SECRET_KEY", "ARM_CLIENT_SECRET", "PULUMI_ACCESS_TOKEN", "KUBECONFIG", "UNHEARD_OF_TOKEN"):

@@ -3,7 +3,7 @@
 import socket
 from contextlib import ExitStack, closing
 
-from pulumi_gpu_cluster.rehearsal.pod_network import SOCKET, PodNetwork
+from pulumi_gpu_cluster.rehearsal.programs.pod_network import SOCKET, PodNetwork
 
 
 def test_a_burst_of_calls_is_not_refused(tmp_path, monkeypatch):

@@ -19,7 +19,7 @@ from rattler.exceptions import GatewayError, SolverError
 from mocks import ROOT
 from pulumi_gpu_cluster.catalog.pulumi import LEAST_PULUMI
 from pulumi_gpu_cluster.errors import Refusal
-from pulumi_gpu_cluster.rehearsal import conda, tool_cache, toolchain
+from pulumi_gpu_cluster.rehearsal.tools import cache, conda, toolchain
 from wheels import empty_wheel
 
 INSTALLER = """
@@ -124,7 +124,7 @@ def test_a_build_gives_way_to_the_release_when_the_download_is_tried_again(tmp_p
 
 
 def test_a_build_that_the_first_release_cached_is_used_and_named(tmp_path, capsys):
-    folder = tool_cache.cache_directory() / f"pulumi-{toolchain.PULUMI_VERSION}"
+    folder = cache.cache_directory() / f"pulumi-{toolchain.PULUMI_VERSION}"
     for name in ("bin", "source"):
         (folder / name).mkdir(parents=True)
     for name in ("bin/pulumi", ".complete"):
@@ -187,7 +187,7 @@ def test_without_the_extra_rattler_is_installed_into_the_cache(tmp_path):
 
     empty_wheel(tmp_path, "py_rattler", "0.30.0", module="rattler")
     done = run()
-    assert Path(done.stdout.strip()).is_relative_to(tool_cache.cache_directory())
+    assert Path(done.stdout.strip()).is_relative_to(cache.cache_directory())
     assert "Installing py-rattler" in done.stderr
 
 

@@ -12,7 +12,7 @@ import yaml
 from markdown_it import MarkdownIt
 
 from pulumi_gpu_cluster.cli import main
-from pulumi_gpu_cluster.rehearsal.conda import conda_env
+from pulumi_gpu_cluster.rehearsal.tools.conda import conda_env
 from stack_files import ROOT, pool
 
 FILES = sorted((ROOT / ".github/workflows").glob("*.yml"))

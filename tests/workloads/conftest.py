@@ -1,6 +1,6 @@
 import pytest
 
-from pulumi_gpu_cluster.rehearsal.conda import conda_env
+from pulumi_gpu_cluster.rehearsal.tools.conda import conda_env
 
 
 @pytest.fixture(scope="session")

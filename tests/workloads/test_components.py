@@ -11,7 +11,7 @@ from pulumi_gpu_cluster.addons.acceptance.components import AcceptanceTests, Acc
 from pulumi_gpu_cluster.addons.jobs.components import GpuJob, GpuJobArgs
 from pulumi_gpu_cluster.addons.skypilot.components import SkyPilotKit, SkyPilotKitArgs
 from pulumi_gpu_cluster.addons.teams.components import Team, TeamArgs
-from pulumi_gpu_cluster.addons.worker_sizes.keys import WorkerSize
+from pulumi_gpu_cluster.addons.worker_sizes.spec import WorkerSize
 from pulumi_gpu_cluster.spec.addons import Mirror
 from pulumi_gpu_cluster.spec.pools import GpuPool
 from pulumi_gpu_cluster.testing import dummies

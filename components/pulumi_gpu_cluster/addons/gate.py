@@ -7,15 +7,15 @@ from pulumi import dynamic
 
 from ..catalog.charts import NVIDIA_OPERATOR
 from ..component import Component, KubeResource, TextInput, check
-from ..diagnosis.expectation import Expectation
-from ..diagnosis.wait import is_ready, show_progress, wait
+from ..diagnosis.gate.expectation import Expectation
+from ..diagnosis.gate.wait import is_ready, show_progress, wait
 from ..kube import refuses_credentials
 from ..providers.base import Properties, RepeatedStep, changed
 from ..spec.base import Model, Positive
 from ..spec.pools import GpuPool
 from ..spec.stack import StackSpec
+from ._framework.pool_rules import any_pool_problems
 from .operator_repair import OperatorRepair
-from .pool_rules import any_pool_problems
 
 
 class ReadinessGateArgs(Model):

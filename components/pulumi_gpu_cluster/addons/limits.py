@@ -4,7 +4,7 @@ from ..catalog.kueue import QUEUED_LABEL, WITHIN_SHARE
 from ..kube import Kube, labels_of, name_of
 from ..meter import names as meter
 from ..meter.holds import Namespace
-from ..providers.interrupt import pause, wait_while
+from ..providers.waiting import pause, wait_while
 from .namespace import TEAM_QUOTA
 from .sharing.providers import release_work
 

@@ -21,7 +21,7 @@ from ..kube.kubeconfig import merged_kubeconfig
 from ..kube.volume_claims import volume_claims
 from ..meter.names import CONFIG_MAPS, LEDGER
 from ..meter.names import NAMESPACE as METER_NAMESPACE
-from ..providers import interrupt
+from ..providers import waiting
 from ..providers.base import Properties, Provider, changed
 from ..state.stored import StoredResource, stored_resources
 
@@ -100,7 +100,7 @@ class NamespaceKeeperProvider(Provider):
                     return
                 kube.delete(path)
                 # A namespace of the same name cannot be created until this one has gone.
-                if interrupt.wait_while(lambda: kube.get(path), REMOVAL_SECONDS, 0.25):
+                if waiting.wait_while(lambda: kube.get(path), REMOVAL_SECONDS, 0.25):
                     pulumi.log.warn(f"a finalizer holds the namespace up; see `kubectl describe namespace {name}`")
         except KubeError as error:  # failing here would leave all that is deleted later billing
             pulumi.log.warn(f"the namespace {name} stays, as the cluster could not be asked what it holds: {error}")

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from ..diagnosis.amd_config import CONTROLLER
 from ..diagnosis.findings import Cause
-from ..diagnosis.objects import DeviceConfig
+from ..diagnosis.nodes.amd_config import CONTROLLER
+from ..diagnosis.read.objects import DeviceConfig
 from ..kube import Kube, KubeError, label_selector
 
 MAX_RESTARTS = 2

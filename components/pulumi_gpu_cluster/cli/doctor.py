@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from ..diagnosis.doctor.allocation import NodeRow
+from ..diagnosis.doctor.report import ClusterReport, SharingReport
+from ..diagnosis.doctor.survey import survey
 from ..diagnosis.findings import format_counts
-from ..diagnosis.report import ClusterReport, SharingReport
-from ..diagnosis.snapshot import Snapshot
-from ..diagnosis.survey import survey
-from ..diagnosis.usage import NodeRow
+from ..diagnosis.read.snapshot import Snapshot
 from ..errors import some
 from .live import add_cluster_arguments, connected
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from ..diagnosis.snapshot import sanitize
+from ..diagnosis.read.snapshot import sanitize
 from ..errors import Problem, Refusal
 from ..kube import Kube, KubeError
 from ..kube.kubeconfig import merged_kubeconfig, portable_kubeconfig

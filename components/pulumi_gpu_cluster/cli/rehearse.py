@@ -13,11 +13,12 @@ from rich.table import Table
 
 from ..errors import Problem, Refusal
 from ..kube.volume_claims import REPLACE
-from ..rehearsal import Rehearsal, proofs, toolchain
+from ..rehearsal import Rehearsal, proofs
 from ..rehearsal.engine import Result
 from ..rehearsal.limits import Limits, NotSimulated, require_same_cluster
 from ..rehearsal.observation import Observation, bill
 from ..rehearsal.shell import Shell
+from ..rehearsal.tools import toolchain
 from ..review.report import Comparison, reports
 from ..review.revision import Revision
 from ..spec.pools import GpuPool

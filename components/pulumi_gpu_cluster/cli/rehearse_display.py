@@ -11,10 +11,10 @@ from rich.console import Console
 
 from ..errors import some
 from ..rehearsal import Rehearsal
-from ..rehearsal.charts import STAND_IN
 from ..rehearsal.engine import Result
+from ..rehearsal.helm.repository import STAND_IN
 from ..rehearsal.observation import Observation, bill
-from ..rehearsal.toolchain import KUEUE_VERSION
+from ..rehearsal.tools.toolchain import KUEUE_VERSION
 from ..review import wording
 from ..review.escaping import printable
 from ..review.report import Comparison

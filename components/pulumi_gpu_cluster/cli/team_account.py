@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from ..diagnosis.snapshot import one_line
+from ..diagnosis.read.snapshot import one_line
 from ..errors import Problem, Refusal, did_you_mean
 from ..kube import Kube, KubeError, Object
 from ..kube.kubeconfig import portable_kubeconfig, single_kubeconfig

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..addons.teams.keys import Members
-from ..addons.volumes.keys import VolumeSpec
+from ..addons.teams.spec import Members
+from ..addons.volumes.spec import VolumeSpec
 from ..catalog.storage import SharedStorage
 from ..errors import Problem
 from ..spec.change import Effect, value_of

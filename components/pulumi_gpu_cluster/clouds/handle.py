@@ -8,8 +8,8 @@ from typing import Any
 import pulumi
 import pulumi_kubernetes as k8s
 
-from ..addons.registry_secret import Logins
-from ..addons.teams.keys import Members
+from ..addons._kubernetes.registry_secret import Logins
+from ..addons.teams.spec import Members
 from ..catalog.charts import Chart
 from ..catalog.storage import CLASS_PREFIX
 from ..component import Component, TextInput, stop

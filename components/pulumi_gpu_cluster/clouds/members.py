@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ..addons.teams.keys import Members
+from ..addons.teams.spec import Members
 from ..errors import Problem, warn
 
 

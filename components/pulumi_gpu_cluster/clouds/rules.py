@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..addons.pool_rules import any_pool_problems
-from ..addons.versions import kubernetes_problems
+from ..addons._framework.pool_rules import any_pool_problems
+from ..addons._framework.versions import kubernetes_problems
 from ..errors import Problem
 from ..spec.cloud_name import clouds_by_name
 from ..spec.cluster import ClusterSpec

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ..errors import some
-from .objects import DeviceConfig, Pod
-from .snapshot import Snapshot, group_by
+from .read.objects import DeviceConfig, Pod
+from .read.snapshot import Snapshot, group_by
 
 Stage = Literal[
     "nodes missing",

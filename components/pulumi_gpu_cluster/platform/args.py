@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from ..addons.registry_secret import Logins, PullLogin
-from ..addons.sharing.keys import SharingOrSwitch
+from ..addons._kubernetes.registry_secret import Logins, PullLogin
+from ..addons.sharing.spec import SharingOrSwitch
 from ..component import TextInput
 from ..spec.base import default
 from ..spec.secrets import SecretName

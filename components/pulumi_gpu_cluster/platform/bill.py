@@ -8,14 +8,14 @@ import pulumi
 
 from ..addons.bill import BillNotice, BillProvider
 from ..catalog.instances import find_instance_type
-from ..clouds.fleet import Fleet, Nodes
+from ..clouds.cloud_pools import Fleet, Nodes
 from ..clouds.handle import Cluster
 from ..component import Component
 from ..spec.pools import SYSTEM_POOL
 from ..spec.stack import StackSpec
 from ..stackfile.cost import add_on_charges, charges, total
 from ..state.run_end import after_deletions
-from .history import History
+from .previous_state import History
 from .removal import pulumi_command, removal_advice
 
 

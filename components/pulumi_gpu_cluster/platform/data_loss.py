@@ -19,7 +19,7 @@ from ..stackfile.addons import planned_namespaces
 from ..stackfile.cost import charges, total
 from ..state.stored import StoredResource, stack_name, stored_resources
 from .bill import add_hooks
-from .history import COMPONENT_TYPE, History
+from .previous_state import COMPONENT_TYPE, History
 from .teardown import DATA_KEEPER_TYPE, DataKeeper, DataKeeperProvider
 
 _UPDATE_FIRST = "run `pulumi up` once without this edit; from then on the stack keeps such a namespace by itself"

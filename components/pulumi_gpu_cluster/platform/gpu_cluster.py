@@ -8,9 +8,9 @@ from typing import Any, cast
 import pulumi
 import pulumi_kubernetes as k8s
 
+from ..addons._kubernetes.pods import describe_pool
 from ..addons.gate import ReadinessGate, ReadinessGateArgs, driver_triggers
 from ..addons.jobs.components import GpuJob
-from ..addons.pods import describe_pool
 from ..addons.services.components import GpuService
 from ..addons.sharing.components import Sharing
 from ..addons.skypilot.components import SkyPilotKit
@@ -29,9 +29,9 @@ from .bill import Bill, billing_on_refusal
 from .config import for_this_stack
 from .data_loss import DataGuard
 from .exports import export_early
-from .history import COMPONENT_TYPE, History, fleet_of
 from .outputs import GpuClusterOutputs
 from .preflight import preflight
+from .previous_state import COMPONENT_TYPE, History, fleet_of
 from .stages import Resources, Stages, in_cluster
 
 _EXPORTED_EVEN_IF_EMPTY = ("teams", "workerSizes", "jobs")

@@ -4,12 +4,12 @@ from typing import NotRequired, TypedDict
 
 import pulumi
 
+from ..addons._kubernetes.summaries import PoolSummary, WorkerSizeSummary
 from ..addons.jobs.components import JobSummary
 from ..addons.metering.components import MeteringSummary
 from ..addons.services.components import ServiceSummary
 from ..addons.sharing.components import SharingSummary
 from ..addons.skypilot.components import SkyPilotSummary
-from ..addons.summaries import PoolSummary, WorkerSizeSummary
 from ..addons.teams.components import TeamSummary
 from ..addons.volumes.components import VolumeSummary
 

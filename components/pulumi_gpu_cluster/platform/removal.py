@@ -7,7 +7,7 @@ a skipped resource depends on one that it deletes. So the commands target the po
 import shlex
 from collections.abc import Iterable, Iterator
 
-from ..clouds.fleet import Fleet
+from ..clouds.cloud_pools import Fleet
 from ..spec.stack import StackSpec
 from ..state.stored import stack_name
 

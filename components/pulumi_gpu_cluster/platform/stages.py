@@ -7,15 +7,15 @@ from typing import Any, TypeVar
 import pulumi
 import pulumi_kubernetes as k8s
 
-from ..addons.context import Context, Installed
-from ..addons.definition import AddOn, Stage
+from ..addons._framework.context import Context, Installed
+from ..addons._framework.definition import AddOn, Stage
 from ..clouds.handle import Cluster
 from ..component import Component
 from ..lazy import components_of
 from ..stackfile.addons import used_add_ons
 from .args import GpuClusterArgs
 from .data_loss import create_keeper
-from .history import History
+from .previous_state import History
 from .teardown import ANCHOR_LABEL
 
 Resources = list[pulumi.Resource]

@@ -10,7 +10,7 @@ import pulumi
 from pulumi import dynamic
 
 from ..errors import GpuClusterError, Problem
-from . import interrupt
+from . import waiting
 
 Properties = dict[str, Any]
 """A resource's inputs or outputs."""
@@ -27,7 +27,7 @@ class Provider(dynamic.ResourceProvider):
     def configure(self, req: dynamic.ConfigureRequest) -> None:
         host: Any = sys.modules["__main__"]  # Pulumi's provider process, which reports a failure by its traceback
         host.traceback = SimpleNamespace(format_exc=_describe_failure)
-        interrupt.listen_for_cancel()
+        waiting.listen_for_cancel()
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
         return dynamic.DiffResult(changes=bool(changed(olds, news)))

@@ -22,20 +22,21 @@ from ..errors import Problem, Refusal
 from ..kube import CRDS, NODES, Kube, Object
 from ..spec.stack import StackSpec
 from ..stackfile.addons import CHARTS
-from . import charts, stand_ins, toolchain
 from .control_plane import ControlPlane
-from .kueue import DEPLOYMENT, KueuePods, await_pods, silence_other_webhooks
+from .helm import fake_charts, repository
 from .loopback import LoopbackServer
-from .meter import MeterPods
-from .pod_network import PodNetwork
-from .pod_runner import PodRunner
+from .programs.kueue import DEPLOYMENT, KueuePods, await_pods, silence_other_webhooks
+from .programs.meter import MeterPods
+from .programs.pod_network import PodNetwork
+from .programs.pod_runner import PodRunner
+from .programs.sharing_webhook import SharingWebhook
 from .scratch import Scratch
-from .sharing_webhook import SharingWebhook
 from .simulation import amd_kmm, amd_node, amd_operator, csi, discovery, intel, kubelet, namespaces, network, nvidia
 from .simulation.api import CachedApi
 from .simulation.machine import Machine
 from .simulation.storage_driver import Driver
 from .simulation.world import Host, PodOutcome, World
+from .tools import toolchain
 
 RECONCILERS = (kubelet, discovery, amd_operator, amd_kmm, amd_node, nvidia, intel, network, csi, namespaces)
 TOLERATE_ALL = [{"operator": "Exists"}]
@@ -188,7 +189,7 @@ class SimulatedCluster:
         if spec.monitoring and not spec.monitoring.install:
             self.install_chart(PROMETHEUS_STACK.name, PROMETHEUS_STACK.namespace)
         elif spec.amd.service_monitor and not spec.monitoring:
-            monitors = stand_ins.definition("monitoring.coreos.com/v1", "ServiceMonitor", "Namespaced")
+            monitors = fake_charts.definition("monitoring.coreos.com/v1", "ServiceMonitor", "Namespaced")
             self.kube.post(CRDS, monitors)
 
     def install_add_on(self, name: str, values: dict[str, Any] | None = None) -> None:
@@ -196,7 +197,7 @@ class SimulatedCluster:
 
         Other add-ons change nothing that is simulated.
         """
-        nfd = {"enabled": not self.kube.get(f"/apis/{stand_ins.NFD_API}"), "worker": {"tolerations": TOLERATE_ALL}}
+        nfd = {"enabled": not self.kube.get(f"/apis/{fake_charts.NFD_API}"), "worker": {"tolerations": TOLERATE_ALL}}
         values = {DISCOVERY.name: nfd, "nfd": nfd, **(values or {})}
         if name == "amd_gpu_operator":
             self._world.cloud_installs_driver = True
@@ -218,7 +219,7 @@ class SimulatedCluster:
         """Install or upgrade a stand-in chart with Helm, as someone would by hand. Does not wait for its pods."""
         archive = self._scratch.directory / f"{chart}.tgz"
         version = next(each.version for each in CHARTS if each.name == chart)
-        archive.write_bytes(charts.stand_in(chart, version))
+        archive.write_bytes(repository.stand_in(chart, version))
         command = [str(toolchain.control_plane_bin() / "helm"), "upgrade", "--install", release or chart, str(archive)]
         command += ["--namespace", namespace, "--create-namespace", "--values", "-"]
         env = {"KUBECONFIG": str(self.kubeconfig_file), "HOME": str(self._scratch.directory), **self._scratch.mark}

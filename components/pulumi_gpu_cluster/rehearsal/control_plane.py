@@ -13,9 +13,9 @@ import yaml
 
 from ..errors import Problem, Refusal
 from ..kube.kubeconfig import single_kubeconfig
-from .pod_network import SOCKET, free_ports
+from .programs.pod_network import SOCKET, free_ports
 from .scratch import Scratch
-from .toolchain import control_plane_bin
+from .tools.toolchain import control_plane_bin
 
 START_SECONDS = 180
 # etcd has no authentication, so it listens on a socket in the private directory. Its URLs must look like host:port.

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Problem, Refusal
-from . import toolchain
 from .scratch import Scratch
+from .tools import toolchain
 
 # An allowlist, so that a credential cannot get through under a name that we did not think of.
 INHERITED = ("LANG", "LC_ALL", "LC_CTYPE", "TZ", "LD_LIBRARY_PATH", "PYTHONPATH")
@@ -143,7 +143,7 @@ class Engine:
         plugin("resource", "kubernetes", version("pulumi-kubernetes")).symlink_to(provider)
         self.has_real_host = (cli.resolve().parent / "pulumi-language-python").exists()
         if not self.has_real_host:
-            host = shlex.join([sys.executable, "-u", "-P", str(Path(__file__).with_name("language_host.py"))])
+            host = shlex.join([sys.executable, "-u", "-P", str(Path(toolchain.__file__).with_name("language_host.py"))])
             write_script(plugin("language", "python", version("pulumi")), f'exec {host} "$@"')
             write_script(plugin("resource", "pulumi-python", version("pulumi")), DYNAMIC_PROVIDER)
 

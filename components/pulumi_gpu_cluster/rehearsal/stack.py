@@ -22,10 +22,10 @@ from ..stackfile.addons import CHARTS
 from ..stackfile.project import project_file, project_name
 from ..stackfile.reading import StackFile, check_content, check_file
 from ..stackfile.validation import Verdict, validate
-from .charts import ChartRepository, releases_for
 from .cluster import SimulatedCluster
 from .config import is_harmless, names_kubeconfig, project_config
 from .engine import Engine, Result, Run
+from .helm.repository import ChartRepository, releases_for
 from .limits import require_same_cluster
 from .scratch import Scratch
 
@@ -33,7 +33,7 @@ GATE_SECONDS = 120
 KUEUE_API = "/apis/kueue.x-k8s.io"
 SIMULATED_CLOUDS = {
     "aks": "azure.SimulatedAzure",
-    "crusoe": "crusoe.SimulatedCrusoe",
+    "crusoe": "crusoe.server.SimulatedCrusoe",
     "existing": "existing.SimulatedExisting",
 }
 DEFAULT_PROGRAM = "from pulumi_gpu_cluster.program import main\n\nmain()\n"
@@ -108,7 +108,7 @@ class Rehearsal:
             stack.enter_context(self.charts)
             if self.spec.sharing:
                 self.cluster.enable_kueue()
-            module, name = SIMULATED_CLOUDS[self.spec.cluster.cloud].split(".")
+            module, name = SIMULATED_CLOUDS[self.spec.cluster.cloud].rsplit(".", 1)
             simulated = getattr(import_module(f".{module}", __package__), name)
             self.cloud = stack.enter_context(simulated(self.cluster, self.directory, self.spec))
             self.env |= self.cloud.env

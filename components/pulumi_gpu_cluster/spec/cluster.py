@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from ..catalog.charts import DEFAULT_KUBERNETES
-from ..clouds.aks.keys import AksSpec
-from ..clouds.crusoe.keys import CrusoeSpec
+from ..clouds.aks.spec import AksSpec
+from ..clouds.crusoe.spec import CrusoeSpec
 from .base import CLUSTER_NAME, Amount, Count, Model, Text, Values, matching, refuse_lost_zero, shorthand
 from .cloud_name import CloudName, clouds_by_name
 from .inputs import OrOutput

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import model_validator
 
-from ..addons.prefetch.keys import ImagesOrSwitch
+from ..addons.prefetch.spec import ImagesOrSwitch
 from ..catalog.gpus import AMD_DETECTION, MIG_LABEL, MODELS, VENDORS, GpuModel, Partition, Vendor
 from ..catalog.instances import InstanceType, default_instance_type, find_instance_type
 from ..errors import InvalidValue
 from .base import Name, default, shown
 from .cloud_name import CloudName, clouds_by_name
-from .pool_keys import AcceptanceOrSwitch, Nodes, PoolSpec, Zones
+from .pool_spec import AcceptanceOrSwitch, Nodes, PoolSpec, Zones
 from .taints import Taint, Taints, tolerations
 
 if TYPE_CHECKING:

@@ -7,21 +7,21 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
-from ..addons.jobs.keys import JobSpec
-from ..addons.monitoring.keys import MonitoringOrSwitch
-from ..addons.services.keys import ServiceSpec
-from ..addons.sharing.keys import SharingOrSwitch
-from ..addons.skypilot.keys import SkyPilotSpec
-from ..addons.teams.keys import TeamSpec
-from ..addons.volumes.keys import VolumeSpec
-from ..addons.worker_sizes.keys import WorkerSizeSpec
+from ..addons.jobs.spec import JobSpec
+from ..addons.monitoring.spec import MonitoringOrSwitch
+from ..addons.services.spec import ServiceSpec
+from ..addons.sharing.spec import SharingOrSwitch
+from ..addons.skypilot.spec import SkyPilotSpec
+from ..addons.teams.spec import TeamSpec
+from ..addons.volumes.spec import VolumeSpec
+from ..addons.worker_sizes.spec import WorkerSizeSpec
 from .addons import AddOnSpec, GateSpec, Mirror
 from .base import Amount, Model, Name, Text, default, shorthand
 from .cluster import ClusterSpec
 from .explanations import InvalidArguments
 from .on_edit import HARMLESS
 from .pool_index import PoolIndex
-from .pool_keys import PoolSpec
+from .pool_spec import PoolSpec
 from .pools import GpuPool
 from .secrets import Ciphertext, Host, RegistrySpec, SecretName
 from .times import TimeZone, WorkingHours

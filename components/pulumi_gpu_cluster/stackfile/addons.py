@@ -4,9 +4,9 @@ from functools import cache
 from graphlib import TopologicalSorter
 from operator import attrgetter
 
+from ..addons._framework.definition import AddOn, PlannedNamespace
 from ..addons.acceptance.definition import AcceptanceAddOn
 from ..addons.cert_manager.definition import CertManagerAddOn
-from ..addons.definition import AddOn, PlannedNamespace
 from ..addons.discovery.definition import DiscoveryAddOn
 from ..addons.infiniband.definition import InfiniBandAddOn
 from ..addons.jobs.definition import JobsAddOn

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from ..addons.metering.books import Books
-from ..diagnosis.snapshot import group_by
+from ..diagnosis.read.snapshot import group_by
 from ..errors import Problem, Refusal
 from ..meter.budgets import Standing, standings
 from ..meter.ledger import STALLED_SECONDS, Amounts, Day, total

@@ -1,4 +1,4 @@
-from pulumi_gpu_cluster.addons.chart import ChartArgs, ChartComponent
+from pulumi_gpu_cluster.addons._framework.chart import ChartArgs, ChartComponent
 
 from .definition import CHART
 

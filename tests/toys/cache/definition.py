@@ -1,4 +1,4 @@
-from pulumi_gpu_cluster.addons.definition import AddOn, Stage
+from pulumi_gpu_cluster.addons._framework.definition import AddOn, Stage
 from pulumi_gpu_cluster.catalog.charts import Chart
 from pulumi_gpu_cluster.errors import Problem
 from pulumi_gpu_cluster.spec.base import Model

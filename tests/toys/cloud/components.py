@@ -1,7 +1,7 @@
 import pulumi
 
 from mocks import KUBECONFIG
-from pulumi_gpu_cluster.clouds.fleet import Fleet, Nodes
+from pulumi_gpu_cluster.clouds.cloud_pools import Fleet, Nodes
 from pulumi_gpu_cluster.clouds.handle import Cluster
 
 from .definition import ToyCloud

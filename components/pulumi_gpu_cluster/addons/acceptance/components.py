@@ -12,11 +12,11 @@ from ...kube import Kube
 from ...providers.base import Properties, RepeatedStep, changed
 from ...spec.pools import GpuPool
 from ...spec.secrets import PULL_SECRET
-from ..context import Context, Installed
+from .._framework.context import Context, Installed
+from .._kubernetes.images import default_image
+from .._kubernetes.pods import rdma_settings
+from .._kubernetes.registry_secret import ImagePullArgs, logins_for_image, pull_secret
 from ..gate import driver_triggers
-from ..images import default_image
-from ..pods import rdma_settings
-from ..registry_secret import ImagePullArgs, logins_for_image, pull_secret
 from .definition import ACCEPTANCE_PREFIX, acceptance_problems, all_reduce_floor
 from .plan import Plan
 from .run import UNTESTED, accept

@@ -7,8 +7,8 @@ from ...spec.change import Change, Effect, Harmless, edited, kept_pools
 from ...spec.inputs import OrOutput
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
-from ..definition import AddOn, PlannedNamespace, Stage
-from ..images import default_image, image_problems
+from .._framework.definition import AddOn, PlannedNamespace, Stage
+from .._kubernetes.images import default_image, image_problems
 
 ACCEPTANCE_PREFIX = "gpu-acceptance-"
 

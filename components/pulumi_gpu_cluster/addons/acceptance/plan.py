@@ -6,8 +6,8 @@ from importlib.resources import files
 
 from ...kube import Object, uid_of
 from ...spec.base import Model
-from ..pods import NEVER_EVICT, SHARED_MEMORY, SHARED_MEMORY_MOUNT
-from ..summaries import RdmaSummary
+from .._kubernetes.pods import NEVER_EVICT, SHARED_MEMORY, SHARED_MEMORY_MOUNT
+from .._kubernetes.summaries import RdmaSummary
 
 PAIR = "pair"
 """The label of the pods that test two nodes, and the name of their headless Service."""

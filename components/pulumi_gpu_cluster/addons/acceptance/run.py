@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from ...errors import Problem, Refusal
 from ...kube import NODES, Kube, KubeError, Object, is_terminating, label_selector, name_of
-from ...providers.interrupt import pause, wait_while
-from ..summaries import RdmaSummary
+from ...providers.waiting import pause, wait_while
+from .._kubernetes.summaries import RdmaSummary
 from .plan import PAIR, Plan, node_pod, pair_pods, pod_name
 
 POLL_SECONDS = 2.0

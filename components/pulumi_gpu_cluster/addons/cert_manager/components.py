@@ -5,8 +5,8 @@ import pulumi
 from ...catalog.charts import release_for
 from ...component import check
 from ...spec.addons import ReleaseSpec
-from ..chart import BY_REFERENCE, ChartArgs, ChartComponent, naming_pull_secret
-from ..context import Context, Installed
+from .._framework.chart import BY_REFERENCE, ChartArgs, ChartComponent, naming_pull_secret
+from .._framework.context import Context, Installed
 from ..prerequisite import NEEDS_CERT_MANAGER
 from .definition import CERT_MANAGER, CERT_MANAGER_RELEASES, IMAGE_PREFIX, PARTS, version_problems
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from ...catalog.charts import Chart, KubernetesRange, release_for, version_key
 from ...errors import Problem, warn
 from ...spec.stack import StackSpec
-from ..definition import ChartAddOn, Stage
-from ..images import chart_image, overrides_images
+from .._framework.definition import ChartAddOn, Stage
+from .._kubernetes.images import chart_image, overrides_images
 
 CERT_MANAGER = Chart(
     name="cert-manager",

@@ -6,8 +6,8 @@ from ...catalog.gpus import AMD_PARTITION_TAINT, AMD_UNHEALTHY_TAINT_KEY
 from ...component import check
 from ...spec.addons import ReleaseSpec
 from ...spec.pools import tolerations_for
-from ..chart import BY_REFERENCE, CONTROL_PLANE_TOLERATION, ChartArgs, ChartComponent, naming_pull_secret
-from ..context import Context, Installed
+from .._framework.chart import BY_REFERENCE, CONTROL_PLANE_TOLERATION, ChartArgs, ChartComponent, naming_pull_secret
+from .._framework.context import Context, Installed
 from ..prerequisite import NEEDS_DISCOVERY
 from .definition import DISCOVERY, DISCOVERY_IMAGE, discovery_problems
 

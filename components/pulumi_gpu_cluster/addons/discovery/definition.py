@@ -7,9 +7,9 @@ from ...errors import Problem
 from ...spec.base import Values
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
-from ..definition import ChartAddOn, Stage
-from ..images import chart_image, overrides_images
-from ..tolerations import lost_tolerations
+from .._framework.definition import ChartAddOn, Stage
+from .._kubernetes.images import chart_image, overrides_images
+from .._kubernetes.tolerations import lost_tolerations
 
 DISCOVERY = Chart(
     name="node-feature-discovery",

@@ -8,8 +8,8 @@ import pulumi_kubernetes as k8s
 from ...component import check
 from ...spec.addons import ReleaseSpec
 from ...spec.pools import POOL_LABEL, tolerations_for
-from ..chart import BY_NAME, ChartArgs, ChartComponent, naming_pull_secret
-from ..context import Context, Installed
+from .._framework.chart import BY_NAME, ChartArgs, ChartComponent, naming_pull_secret
+from .._framework.context import Context, Installed
 from ..discovery.feature_rule import pci_rule
 from ..prerequisite import NEEDS_DISCOVERY, require
 from .definition import NETWORK_OPERATOR

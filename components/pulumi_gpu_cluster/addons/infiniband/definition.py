@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...catalog.charts import Chart
 from ...spec.change import Change, Effect, kept_pools
 from ...spec.stack import StackSpec
-from ..definition import AddOn, Stage
+from .._framework.definition import AddOn, Stage
 
 NETWORK_OPERATOR = Chart(
     name="network-operator",

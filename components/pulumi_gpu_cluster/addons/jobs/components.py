@@ -9,17 +9,17 @@ import pulumi_kubernetes as k8s
 from ...catalog.work import JOB_LABEL
 from ...component import Component, TextInput, check
 from ...spec.pools import GpuPool
-from ..context import Context, Installed
-from ..images import default_image
-from ..pods import NEVER_EVICT
+from .._framework.context import Context, Installed
+from .._kubernetes.images import default_image
+from .._kubernetes.pods import NEVER_EVICT
 from ..sharing.queues import flavor_labels
 from ..work.pod import WorkArgs, argument_problems, pod_spec
 from ..worker_sizes.definition import placed_sizes
-from .keys import JobSettings
 from .once import RunsOnce, detached
 from .ranks import master_address, rank_env
 from .rules import job_problems
 from .runs import COMPONENT_TYPE, WAIT_SECONDS, stored_jobs
+from .spec import JobSettings
 from .written import written
 
 LONGEST_WAIT_SECONDS = 86_400

@@ -6,12 +6,12 @@ from ...errors import Problem
 from ...spec.change import Change, Effect, Harmless, keys_under
 from ...spec.inputs import OrOutput
 from ...spec.stack import StackSpec
-from ..images import default_image
+from .._kubernetes.images import default_image
 from ..work.add_on import WorkAddOn
 from ..work.rules import reference_problems, team_problems
 from ..worker_sizes.definition import placed_sizes
-from .keys import JobSpec
 from .rules import job_problems
+from .spec import JobSpec
 from .written import written
 
 _POD_KEYS = ("image", "command", "env", "volumes", "nodes", "size", "team")

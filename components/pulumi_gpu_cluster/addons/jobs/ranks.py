@@ -1,8 +1,8 @@
 """The environment from which a plain `torchrun` joins the pods of an Indexed Job into one run."""
 
 from ...spec.base import Values
-from ..pods import size_rdma
-from ..worker_sizes.keys import WorkerSize
+from .._kubernetes.pods import size_rdma
+from ..worker_sizes.spec import WorkerSize
 
 JOIN_SECONDS = 1800
 """How long a rank waits for the others, whose nodes may still be starting. It then fails, which ends the run."""

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from ...errors import Problem, warn
 from ...spec.pools import GpuPool
-from ..images import image_problems
+from .._kubernetes.images import image_problems
 from ..work.rules import pod_problems
-from .keys import JobSettings
+from .spec import JobSettings
 
 
 def job_problems(key: str, job: JobSettings, pool: GpuPool, gpus: int) -> Iterator[Problem]:

@@ -5,9 +5,9 @@ import json
 
 from ...spec.base import Values
 from ...spec.quantities import gibibytes
-from ..work.keys import FromSecret
-from ..worker_sizes.keys import Shape
-from .keys import JobSettings
+from ..work.spec import FromSecret
+from ..worker_sizes.spec import Shape
+from .spec import JobSettings
 
 
 def written(job: JobSettings, size: Shape, namespace: object) -> Values:

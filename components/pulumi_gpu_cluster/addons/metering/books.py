@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter
 
-from ...diagnosis.snapshot import parsing
+from ...diagnosis.read.snapshot import parsing
 from ...errors import Problem, Refusal
 from ...kube import Kube, labels_of, name_of, uid_of
 from ...meter.ledger import Day, Ledger, UnknownFormat, decode, encode, imported_name, merged, upgraded

@@ -6,7 +6,7 @@ from math import inf
 from ...meter.names import NAMESPACE
 from ...spec.change import Change, Effect, Harmless
 from ...spec.stack import StackSpec
-from .keys import Budget
+from .spec import Budget
 
 _DRAINED = "Jobs are suspended until {}, and other GPU pods are deleted."
 

@@ -13,11 +13,11 @@ from ...meter.settings import Governed, PoolRates, Settings
 from ...spec.base import Name, Text
 from ...spec.pools import GpuPool, tolerations_for
 from ...spec.times import TimeZone, WorkingHours
-from ..context import Context, Installed
+from .._framework.context import Context, Installed
+from .._kubernetes.registry_secret import ImagePullArgs
 from ..namespace import create_namespace
-from ..registry_secret import ImagePullArgs
-from ..teams.keys import TeamSpec
-from . import rights, rules
+from ..teams.spec import TeamSpec
+from . import rbac, rules
 from .deployment import create_deployment
 from .providers import HoldReleaseProvider, LedgerImportProvider
 
@@ -77,15 +77,15 @@ class Metering(Component):
         super().__init__("gpu-cluster:addons:Metering", name, None, opts)
         settings = meter_settings(args)
         namespace = create_namespace(self, name, NAMESPACE, {"pod-security.kubernetes.io/enforce": "restricted"})
-        granted = rights.create_account(name, settings["governed"], self.child(depends_on=[namespace]))
+        granted = rbac.create_account(name, settings["governed"], self.child(depends_on=[namespace]))
         for governed, rule in settings["governed"].items():
             # The meter's rights follow this, so that it has lost them by the time that the hold is lifted.
             props = {"namespace": governed, "queued": rule["queued"]}
             release = _HoldRelease(HoldReleaseProvider(), f"{name}-in-{governed}", args.kubeconfig, props, self.child())
             drains = rule["stops"] or args.working_hours is not None
             options = self.child(depends_on=[release])
-            granted += rights.allow_holds(f"{name}-in-{governed}", governed, rule["queued"], drains, options)
-        rights.let_members_read(f"{name}-members", args.teams, args.sharing, self.child(depends_on=[namespace]))
+            granted += rbac.allow_holds(f"{name}-in-{governed}", governed, rule["queued"], drains, options)
+        rbac.let_members_read(f"{name}-members", args.teams, args.sharing, self.child(depends_on=[namespace]))
         if args.ledger_file:
             file, options = {"file": args.ledger_file}, self.child(depends_on=[namespace])
             granted.append(_LedgerImport(LedgerImportProvider(), f"{name}-import", args.kubeconfig, file, options))

@@ -7,8 +7,8 @@ from ...errors import Problem
 from ...meter.names import NAMESPACE
 from ...spec.change import Effect
 from ...spec.stack import StackSpec
-from ..definition import AddOn, Stage
-from ..images import chart_image
+from .._framework.definition import AddOn, Stage
+from .._kubernetes.images import chart_image
 from . import changes, rules
 
 

@@ -11,8 +11,8 @@ from ... import meter
 from ...catalog.work import PYTHON_IMAGE
 from ...meter.names import LABELS, NAME, NAMESPACE
 from ...spec.pools import POOL_LABEL
-from ..pods import RESTRICTED_CONTAINER, RESTRICTED_POD
-from ..registry_secret import ImagePullArgs, pull_secrets_for
+from .._kubernetes.pods import RESTRICTED_CONTAINER, RESTRICTED_POD
+from .._kubernetes.registry_secret import ImagePullArgs, pull_secrets_for
 
 _PORT = 8080
 _ENV = {

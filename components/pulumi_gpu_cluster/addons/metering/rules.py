@@ -6,7 +6,7 @@ from ...errors import Problem, warn
 from ...spec.change import count
 from ...spec.pools import GpuPool
 from ...spec.times import WorkingHours
-from ..teams.keys import TeamSpec
+from ..teams.spec import TeamSpec
 
 _SCHEDULE = "resize it from a scheduled workflow (docs/usage.md)"
 

@@ -10,13 +10,13 @@ from ...meter import names as meter
 from ...spec.addons import ReleaseSpec
 from ...spec.base import Labels, Model
 from ...spec.values import nested
-from ..chart import BY_REFERENCE, ChartArgs, ChartComponent, naming_pull_secret
-from ..context import Context, Installed
+from .._framework.chart import BY_REFERENCE, ChartArgs, ChartComponent, naming_pull_secret
+from .._framework.context import Context, Installed
 from ..prerequisite import NEEDS_PROMETHEUS, require
 from .alerts import RULES
 from .dashboard import DASHBOARD
 from .definition import NAMESPACE, PROMETHEUS_STACK
-from .keys import RELEASE_LABEL, MonitoringSpec
+from .spec import RELEASE_LABEL, MonitoringSpec
 
 _PLACED = (
     "prometheusOperator",

@@ -7,8 +7,8 @@ from ...errors import Problem, warn
 from ...spec.change import Change, Effect
 from ...spec.stack import StackSpec
 from ...spec.vendors import AmdSpec, Metrics
-from ..definition import ChartAddOn, Stage
-from ..images import chart_image, overrides_images
+from .._framework.definition import ChartAddOn, Stage
+from .._kubernetes.images import chart_image, overrides_images
 
 PROMETHEUS_STACK = Chart(
     name="kube-prometheus-stack",

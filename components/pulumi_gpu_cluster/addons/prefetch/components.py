@@ -11,10 +11,10 @@ from ...component import Component, check
 from ...spec.inputs import OrOutput
 from ...spec.pools import GpuPool
 from ...spec.secrets import PULL_SECRET
-from ..context import Context, Installed
-from ..pods import RESTRICTED_CONTAINER, RESTRICTED_POD
-from ..registry_secret import ImagePullArgs, logins_for_image, pull_secret
-from ..work.keys import Image
+from .._framework.context import Context, Installed
+from .._kubernetes.pods import RESTRICTED_CONTAINER, RESTRICTED_POD
+from .._kubernetes.registry_secret import ImagePullArgs, logins_for_image, pull_secret
+from ..work.spec import Image
 from ..worker_sizes.definition import placed_sizes
 from .definition import PREFETCH_PREFIX, images_of, prefetch_problems, prefetching
 

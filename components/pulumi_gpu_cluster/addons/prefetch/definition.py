@@ -7,11 +7,11 @@ from ...errors import Problem
 from ...spec.inputs import OrOutput
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
-from ..definition import AddOn, PlannedNamespace, Stage
-from ..images import chart_image, default_image, image_problems
+from .._framework.definition import AddOn, PlannedNamespace, Stage
+from .._kubernetes.images import chart_image, default_image, image_problems
 from ..services.vllm import server_image
 from ..worker_sizes.definition import placed_sizes
-from ..worker_sizes.keys import WorkerSize
+from ..worker_sizes.spec import WorkerSize
 
 PREFETCH_PREFIX = "gpu-prefetch-"
 

@@ -9,14 +9,14 @@ import pulumi_kubernetes as k8s
 from ...catalog.work import SERVICE_LABEL, VLLM_PORT
 from ...component import Component, TextInput, check
 from ...spec.base import Name
-from ..context import Context, Installed
-from ..pods import NEVER_EVICT
+from .._framework.context import Context, Installed
+from .._kubernetes.pods import NEVER_EVICT
 from ..work.pod import WorkArgs, argument_problems, as_typed, pod_spec
 from ..worker_sizes.definition import placed_sizes
 from . import vllm
-from .keys import ServiceSettings
 from .rollout import Rollout, RolloutProvider
 from .rules import is_parked, service_problems
+from .spec import ServiceSettings
 
 _PROBE_SECONDS = 10
 

@@ -8,8 +8,8 @@ from ...spec.inputs import OrOutput
 from ...spec.stack import StackSpec
 from ..work.add_on import WorkAddOn
 from ..work.changes import Pods
-from .keys import ServiceSpec
 from .rules import problems_in_stack
+from .spec import ServiceSpec
 from .vllm import server_image
 
 

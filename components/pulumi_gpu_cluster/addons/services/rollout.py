@@ -4,14 +4,14 @@ import time
 
 from pulumi import dynamic
 
-from ...diagnosis.metering import examine
-from ...diagnosis.snapshot import Snapshot
-from ...diagnosis.work import service_row
+from ...diagnosis.doctor.metering import examine
+from ...diagnosis.doctor.work import service_row
+from ...diagnosis.read.snapshot import Snapshot
 from ...errors import Problem, Refusal
 from ...kube import Kube, KubeError
 from ...meter.rounds import ROUND_SECONDS
 from ...providers.base import Properties, RepeatedStep, changed
-from ...providers.interrupt import pause
+from ...providers.waiting import pause
 
 POLL_SECONDS = 2.0
 LIFT_SECONDS = 3 * ROUND_SECONDS

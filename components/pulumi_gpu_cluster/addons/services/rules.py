@@ -8,13 +8,13 @@ from ...catalog.work import VLLM_LEAST_DRIVER
 from ...errors import Problem, warn
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
-from ..images import image_problems
-from ..pods import capacity
+from .._kubernetes.images import image_problems
+from .._kubernetes.pods import capacity
 from ..work.rules import pod_problems, reference_problems, team_problems
 from ..worker_sizes.definition import placed_sizes
-from ..worker_sizes.keys import WorkerSize
+from ..worker_sizes.spec import WorkerSize
 from . import vllm
-from .keys import ServiceSettings
+from .spec import ServiceSettings
 
 
 def service_problems(key: str, service: ServiceSettings, pool: GpuPool, gpus: int) -> Iterator[Problem]:

@@ -5,8 +5,8 @@ from pathlib import PurePosixPath
 from ...catalog.work import VLLM_IMAGE, VLLM_PORT
 from ...spec.addons import Mirror
 from ...spec.inputs import OrOutput, plain
-from ..worker_sizes.keys import WorkerSize
-from .keys import ServiceSettings
+from ..worker_sizes.spec import WorkerSize
+from .spec import ServiceSettings
 
 _CACHES = {"models": "/root/.cache/huggingface", "kernels": "/root/.cache/vllm"}
 _PARALLELISM = {"--tensor-parallel-size", "-tp", "--pipeline-parallel-size", "-pp", "--data-parallel-size", "-dp"}

@@ -12,16 +12,16 @@ from ...component import Component, KubeResource, TextInput, check
 from ...spec.base import Name, Values
 from ...spec.pool_index import PoolIndex
 from ...spec.pools import GpuPool, tolerations_for
+from .._framework.context import Context, Installed
+from .._framework.pool_rules import any_pool_problems
+from .._framework.uninstall import stack_annotation
+from .._kubernetes.admission import named, pod_policy
+from .._kubernetes.pods import capacity
+from .._kubernetes.registry_secret import ImagePullArgs
+from .._kubernetes.system_namespaces import SYSTEM_NAMESPACES
 from ..acceptance.definition import ACCEPTANCE_PREFIX
-from ..admission import named, pod_policy
-from ..context import Context, Installed
-from ..pods import capacity
-from ..pool_rules import any_pool_problems
-from ..registry_secret import ImagePullArgs
-from ..system_namespaces import SYSTEM_NAMESPACES
-from ..teams.keys import TeamSpec
 from ..teams.rules import team_problems
-from ..uninstall import stack_annotation
+from ..teams.spec import TeamSpec
 from .kueue import Kueue, KueueArgs
 from .providers import KueueReadyProvider, QueuedNamespaceProvider
 from .queues import Queues

@@ -7,9 +7,9 @@ from ...catalog.work import PYTHON_IMAGE
 from ...errors import Problem, warn
 from ...spec.change import Change, Effect
 from ...spec.stack import StackSpec
-from ..definition import ChartAddOn, Stage
-from ..images import chart_image, overrides_images
-from ..versions import admission_policy_problems
+from .._framework.definition import ChartAddOn, Stage
+from .._framework.versions import admission_policy_problems
+from .._kubernetes.images import chart_image, overrides_images
 from . import changes, rules
 
 

@@ -7,7 +7,7 @@ from ...catalog.kueue import KUEUE, KUEUE_IMAGE
 from ...component import KubeResource, TextInput, check
 from ...spec.addons import ReleaseSpec
 from ...spec.values import nested
-from ..chart import BY_REFERENCE, ChartArgs, ChartComponent, naming_pull_secret
+from .._framework.chart import BY_REFERENCE, ChartArgs, ChartComponent, naming_pull_secret
 from .configuration import CONFIG_PATH, FEATURE_GATES, manager_config
 from .providers import KueueChartProvider
 from .rules import release_problems

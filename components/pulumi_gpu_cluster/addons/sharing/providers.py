@@ -10,9 +10,9 @@ from ...component import stop
 from ...errors import Problem
 from ...kube import Kube, KubeError, Object, conditions_of, labels_of, name_of
 from ...providers.base import Properties, Provider, RepeatedStep, failures
-from ...providers.interrupt import pause, wait_while
+from ...providers.waiting import pause, wait_while
+from .._framework.uninstall import chart_contents, refuse_to_delete_others
 from ..namespace import forget_if_unreachable
-from ..uninstall import chart_contents, refuse_to_delete_others
 
 START_SECONDS, NOTICE_SECONDS = 120, 20
 """How long Kueue may take to answer at all, and to notice a new queue."""

@@ -8,8 +8,8 @@ from ...catalog.kueue import COHORT, DEFAULT_QUEUE, KUEUE_API, NO_GPU_FLAVOR
 from ...spec.base import Values
 from ...spec.pools import SKYPILOT_LABEL, GpuPool
 from ...spec.taints import tolerations
-from ..pods import capacity
-from ..teams.keys import TeamSpec
+from .._kubernetes.pods import capacity
+from ..teams.spec import TeamSpec
 
 TOPOLOGY = "gpu-cluster-nodes"
 # Work that asks for a resource with no quota waits for ever. `pods` gives a flavor even to a pod that asks for nothing,

@@ -7,8 +7,8 @@ from ...catalog.kueue import KUEUE
 from ...errors import Problem, warn
 from ...spec.base import Values
 from ...spec.pools import GpuPool
-from ..pods import capacity
-from ..teams.keys import TeamSpec
+from .._kubernetes.pods import capacity
+from ..teams.spec import TeamSpec
 from .configuration import CONFIG_PATH, given_config
 
 MAX_POOLS = 63

@@ -17,8 +17,8 @@ from ...catalog.kueue import QUEUED_LABEL, WEBHOOK_LABEL, WEBHOOK_NAMESPACE
 from ...catalog.work import PYTHON_IMAGE
 from ...component import Component
 from ...providers.base import OneTimeStep, Properties
-from ..pods import RESTRICTED_CONTAINER, RESTRICTED_POD
-from ..registry_secret import ImagePullArgs, pull_secrets_for
+from .._kubernetes.pods import RESTRICTED_CONTAINER, RESTRICTED_POD
+from .._kubernetes.registry_secret import ImagePullArgs, pull_secrets_for
 
 _SERVICE, _PORT = "default-requests", 8443
 

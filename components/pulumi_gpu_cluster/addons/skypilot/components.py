@@ -13,14 +13,14 @@ from ...kube.kubeconfig import portable_kubeconfig, single_kubeconfig
 from ...spec.addons import Mirror
 from ...spec.pools import GpuPool, tolerations_for
 from ...spec.secrets import PULL_SECRET
-from ..context import Context, Installed
-from ..images import default_image
+from .._framework.context import Context, Installed
+from .._kubernetes.images import default_image
+from .._kubernetes.pods import NEVER_EVICT, rdma_settings
+from .._kubernetes.rbac import role_ref, rule
+from .._kubernetes.registry_secret import ImagePullArgs, pull_secret
 from ..namespace import SKYPILOT_ACCOUNT, create_namespace
-from ..pods import NEVER_EVICT, rdma_settings
-from ..rbac import role_ref, rule
-from ..registry_secret import ImagePullArgs, pull_secret
 from .definition import skypilot_namespace, skypilot_problems
-from .keys import SkyPilotSpec
+from .spec import SkyPilotSpec
 
 # From the calls in SkyPilot 0.14's Kubernetes provisioner.
 _IN_NAMESPACE = [

@@ -6,8 +6,8 @@ from ...errors import Problem, warn
 from ...spec.change import Change, Effect, Harmless, listed
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
-from ..definition import AddOn, PlannedNamespace, Stage, namespace_removal
-from .keys import SkyPilotSpec
+from .._framework.definition import AddOn, PlannedNamespace, Stage, namespace_removal
+from .spec import SkyPilotSpec
 
 
 class SkyPilotAddOn(AddOn):

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from ...spec.change import Change, Effect, Harmless, keys_under, listed, unless_protected
 from ...spec.stack import StackSpec
-from ..definition import namespace_removal
-from .keys import Members
+from .._framework.definition import namespace_removal
+from .spec import Members
 
 
 def namespace_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:

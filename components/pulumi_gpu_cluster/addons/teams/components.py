@@ -9,15 +9,15 @@ from ...component import Component, check, refuse
 from ...spec.base import Name
 from ...spec.pool_index import PoolIndex
 from ...spec.pools import GpuPool
-from ..context import Context, Installed
+from .._framework.context import Context, Installed
+from .._framework.pool_rules import any_pool_problems
+from .._kubernetes.registry_secret import Logins, pull_secret
 from ..namespace import TEAM_ACCOUNT, TEAM_QUOTA, create_namespace
-from ..pool_rules import any_pool_problems
-from ..registry_secret import Logins, pull_secret
 from .definition import team_namespace
-from .keys import Members, TeamSpec
 from .members import admit_members
 from .pod_security import restrict_pods
 from .rules import team_problems
+from .spec import Members, TeamSpec
 
 TEAM_PULL_SECRET = "team-registry-logins"
 

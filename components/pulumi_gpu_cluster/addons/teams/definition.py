@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...errors import Problem
 from ...spec.change import Effect
 from ...spec.stack import StackSpec
-from ..definition import AddOn, PlannedNamespace, Stage
+from .._framework.definition import AddOn, PlannedNamespace, Stage
 from . import changes, rules
 
 

@@ -6,9 +6,9 @@ import pulumi
 import pulumi_kubernetes as k8s
 
 from ...component import Component
+from .._kubernetes.rbac import RBAC_GROUP, grant, role_ref, rule
 from ..namespace import TEAM_ACCOUNT
-from ..rbac import RBAC_GROUP, grant, role_ref, rule
-from .keys import Members
+from .spec import Members
 
 _READ = "get list watch"
 _QUEUED_WORK = [rule("kueue.x-k8s.io", "localqueues workloads", _READ)]

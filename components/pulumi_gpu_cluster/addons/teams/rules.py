@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from ...errors import Problem, did_you_mean, warn
 from ...spec.pool_index import PoolIndex
 from ...spec.stack import StackSpec
-from ..system_namespaces import is_system_namespace
-from ..versions import admission_policy_problems
-from .keys import TeamSpec
+from .._framework.versions import admission_policy_problems
+from .._kubernetes.system_namespaces import is_system_namespace
+from .spec import TeamSpec
 
 _BUILT_IN_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
 

@@ -1,13 +1,13 @@
 """Makes, binds again, grows and deletes a volume's claim through the API server."""
 
 from ...catalog.work import VOLUME_LABEL
-from ...diagnosis.snapshot import Snapshot
-from ...diagnosis.work import volume_row
+from ...diagnosis.doctor.work import volume_row
+from ...diagnosis.read.snapshot import Snapshot
 from ...errors import Problem, Refusal
 from ...kube import Kube, Object, conditions_of, is_terminating, labels_of, name_of
-from ...providers.interrupt import wait_while
+from ...providers.waiting import wait_while
 from .claim import Claim, find, volume_of
-from .keys import spelt
+from .spec import spelt
 from .storage import VOLUMES, claimant_of, gib_of, give_up, handle_of, is_retained, retain
 
 REMOVAL_SECONDS = 120

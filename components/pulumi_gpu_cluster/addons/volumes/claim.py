@@ -3,7 +3,7 @@
 from ...errors import Problem
 from ...kube import Kube, Object, is_terminating, name_of
 from ...spec.base import Model
-from .keys import spelt
+from .spec import spelt
 from .storage import VOLUMES, claimant_of, handle_of, is_retained
 
 

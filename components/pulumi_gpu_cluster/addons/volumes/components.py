@@ -9,11 +9,11 @@ from ...component import Component, TextInput
 from ...spec.base import Amount, Name, Seconds
 from ...spec.charge import HOURS_A_MONTH
 from ...state.stored import stack_name
-from ..context import Context, Installed
+from .._framework.context import Context, Installed
 from .definition import charge
-from .keys import VolumeSettings, spelt
 from .policy import protect_claims
 from .provider import VolumeClaim, VolumeClaimProvider
+from .spec import VolumeSettings, spelt
 
 
 class VolumeArgs(VolumeSettings):

@@ -6,7 +6,7 @@ from functools import cache
 from pydantic import ValidationError
 
 from ...providers.config import present_config
-from .keys import VolumeSpec
+from .spec import VolumeSpec
 
 DELETE_DATA = "GPU_CLUSTER_DELETE_DATA=1"
 """What to put before a Pulumi command to give up the data that the command has refused to delete."""

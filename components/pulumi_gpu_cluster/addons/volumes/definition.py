@@ -8,9 +8,9 @@ from ...errors import Problem
 from ...spec.change import Change, Effect, Harmless
 from ...spec.charge import HOURS_A_MONTH, Charge
 from ...spec.stack import StackSpec
-from ..definition import AddOn, Stage
+from .._framework.definition import AddOn, Stage
 from ..work.rules import suggestion
-from .keys import VolumeSpec, spelt
+from .spec import VolumeSpec, spelt
 
 _WHILE_CLAIMED = "`pulumi up` refuses this while the volume's claim exists, so that no data is lost."
 

@@ -18,7 +18,7 @@ from ...providers.base import Properties, Provider, changed
 from . import binding
 from .claim import Claim, find, loss, needs_other_storage, volume_of
 from .consent import DELETE_DATA, file_keeps, may_delete_data
-from .keys import spelt
+from .spec import spelt
 from .storage import VOLUMES, bill_note, claimant_of, gib_of, handle_of, outlives_cluster
 
 CLAIM_TYPE = "pulumi-python:dynamic/gpu-cluster:VolumeClaim"

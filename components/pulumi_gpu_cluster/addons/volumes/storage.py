@@ -8,7 +8,7 @@ from typing import TypedDict
 from ...catalog.storage import SHARED_STORAGE
 from ...catalog.work import VOLUME_LABEL
 from ...kube import Kube, Object, annotations_of, name_of
-from .keys import spelt
+from .spec import spelt
 
 VOLUMES = "/api/v1/persistentvolumes"
 

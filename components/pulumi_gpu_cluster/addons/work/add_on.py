@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...spec.stack import StackSpec
-from ..definition import AddOn, Stage
+from .._framework.definition import AddOn, Stage
 
 
 class WorkAddOn(AddOn):

@@ -3,9 +3,9 @@
 from ...spec.inputs import OrOutput, plain
 from ...spec.secrets import image_host
 from ...spec.stack import StackSpec
-from ..pods import size_resources
+from .._kubernetes.pods import size_resources
 from ..worker_sizes.definition import placed_sizes
-from .keys import FromSecret, WorkSettings
+from .spec import FromSecret, WorkSettings
 
 
 class Pods:

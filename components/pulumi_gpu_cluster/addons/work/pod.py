@@ -11,11 +11,11 @@ from ...component import Component, TextInput
 from ...errors import Problem
 from ...spec.base import Values
 from ...spec.secrets import SecretName, unknown_secrets
-from ..pods import SHARED_MEMORY, SHARED_MEMORY_MOUNT, size_rdma, size_resources
-from ..registry_secret import ImagePullArgs, pull_secrets_for
+from .._kubernetes.pods import SHARED_MEMORY, SHARED_MEMORY_MOUNT, size_rdma, size_resources
+from .._kubernetes.registry_secret import ImagePullArgs, pull_secrets_for
 from ..worker_sizes.definition import fit_problems
-from ..worker_sizes.keys import WorkerSize
-from .keys import FromSecret, WorkSettings
+from ..worker_sizes.spec import WorkerSize
+from .spec import FromSecret, WorkSettings
 
 
 class WorkArgs(WorkSettings, ImagePullArgs):

@@ -8,11 +8,11 @@ from ...spec.inputs import plain
 from ...spec.pools import GpuPool
 from ...spec.secrets import set_secret_command
 from ...spec.stack import StackSpec
-from ..jobs.keys import JobSpec
-from ..pods import SHARED_MEMORY_MOUNT
-from ..services.keys import ServiceSpec
-from ..teams.keys import TeamSpec
-from .keys import WorkSettings
+from .._kubernetes.pods import SHARED_MEMORY_MOUNT
+from ..jobs.spec import JobSpec
+from ..services.spec import ServiceSpec
+from ..teams.spec import TeamSpec
+from .spec import WorkSettings
 
 _MOST_NAMES_TO_COMPARE = 200
 # Hugging Face, GitHub, GitLab, Slack, OpenAI and the like, AWS, a JSON Web Token, a private key, a password in a URL.

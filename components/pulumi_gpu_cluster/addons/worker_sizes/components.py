@@ -3,12 +3,12 @@
 from typing import cast
 
 from ...spec.addons import Mirror
-from ..context import Context, Installed
-from ..images import default_image
-from ..pods import size_rdma, size_resources
-from ..summaries import WorkerSizeSummary
+from .._framework.context import Context, Installed
+from .._kubernetes.images import default_image
+from .._kubernetes.pods import size_rdma, size_resources
+from .._kubernetes.summaries import WorkerSizeSummary
 from .definition import placed_sizes
-from .keys import WorkerSize
+from .spec import WorkerSize
 
 
 def describe_size(size: WorkerSize, mirror: Mirror) -> WorkerSizeSummary:

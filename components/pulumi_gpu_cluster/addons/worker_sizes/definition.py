@@ -8,8 +8,8 @@ from ...spec.pool_index import PoolIndex
 from ...spec.pools import GpuPool
 from ...spec.quantities import cores, gibibytes
 from ...spec.stack import StackSpec
-from ..definition import AddOn, Stage
-from .keys import WorkerSize, WorkerSizeSpec
+from .._framework.definition import AddOn, Stage
+from .spec import WorkerSize, WorkerSizeSpec
 
 _MIG = "nvidia.com/mig-"
 

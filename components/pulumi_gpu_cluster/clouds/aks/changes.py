@@ -6,7 +6,7 @@ from ...catalog.charts import version_key
 from ...spec.change import Change, Effect, Harmless, edited
 from ...spec.cluster import ClusterSpec
 from ...spec.stack import StackSpec
-from .keys import AksSpec
+from .spec import AksSpec
 
 
 def changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:

@@ -7,7 +7,7 @@ from typing import Any
 import pulumi
 from pulumi_azure_native import authorization, resources
 
-from ...addons.teams.keys import Members
+from ...addons.teams.spec import Members
 from ...catalog.storage import AZURE_FILES
 from ...component import TextInput, check, is_alone, refuse, stop
 from ...errors import Problem
@@ -20,7 +20,6 @@ from . import rules
 from .disruption_budgets import BudgetRemoval, BudgetRemovalProvider
 from .drift import existing_cluster_problems, system_pool_problems
 from .features import infiniband_problems
-from .keys import AksSpec
 from .kubeconfig import fetch_kubeconfig
 from .live import look_up
 from .managed_cluster import ClusterResources, owner_tag
@@ -29,6 +28,7 @@ from .pool import AksNodePool, AksNodePoolArgs
 from .preflight import preflight
 from .registry import AksRegistry, AksRegistryArgs
 from .shares import SMB_OPTIONS, existing_share
+from .spec import AksSpec
 
 CLUSTER_USER = "4abbcc35-e782-43d8-92c5-2d3f1bd2253f"
 """The built-in Azure Kubernetes Service Cluster User Role."""

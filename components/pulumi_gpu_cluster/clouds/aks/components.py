@@ -13,8 +13,8 @@ if not find_spec("pulumi_azure_native"):
         " `pip install 'pulumi-gpu-cluster[azure] @ git+URL'`, or run `pip install pulumi-azure-native`"
     )
 
+from .cloud_pools import AksFleet
 from .cluster import AksArgs, AksCluster, AksClusterArgs
-from .fleet import AksFleet
 from .pool import AksNodePool, AksNodePoolArgs
 from .registry import AksRegistry, AksRegistryArgs
 

@@ -7,7 +7,7 @@ person of the cluster's tenant by user principal name (UPN), so such a person is
 import re
 from collections.abc import Iterator
 
-from ...addons.teams.keys import Members
+from ...addons.teams.spec import Members
 from ...errors import Problem, warn
 from ...spec.base import UUID, shown
 from ...spec.cluster import ClusterSpec

@@ -6,8 +6,8 @@ from typing import Any
 import pulumi
 from pulumi_azure_native import containerservice
 
-from ...addons.pods import RDMA_DEVICES_PER_NODE
-from ...addons.versions import kubernetes_problems
+from ...addons._framework.versions import kubernetes_problems
+from ...addons._kubernetes.pods import RDMA_DEVICES_PER_NODE
 from ...component import Component, TextInput, check, refuse
 from ...errors import Problem
 from ...providers.base import Properties

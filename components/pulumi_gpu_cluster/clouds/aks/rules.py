@@ -8,7 +8,7 @@ from ...catalog.charts import version_key
 from ...errors import Problem, warn
 from ...spec.cluster import ClusterSpec
 from ...spec.pools import SYSTEM_POOL, GpuPool
-from .keys import AksSpec
+from .spec import AksSpec
 
 MAX_POOLS, MAX_POOL_NODES, MAX_NODES, MAX_IP_RANGES = 100, 1000, 5000, 200
 MAX_TAGS = 48  # Azure's 50, less the owner's and one more that a pool may get

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ...addons.volumes.keys import VolumeSpec
+from ...addons.volumes.spec import VolumeSpec
 from ...errors import Problem
 from ...spec.cluster import ClusterSpec
 

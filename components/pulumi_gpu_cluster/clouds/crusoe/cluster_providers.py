@@ -21,7 +21,7 @@ from . import checks, clusters, credentials, leftovers, partitions, pools
 from .api import SHORT_RETRY, CrusoeError, Project, models
 from .api.project import CLUSTERS
 from .definition import CrusoeCloud
-from .keys import CrusoeSpec
+from .spec import CrusoeSpec
 
 _FLAGS = ("apiserver_extra_args", "scheduler_extra_args", "controller_manager_extra_args")
 _ON_DELETE = ("delete_disks", "keep")

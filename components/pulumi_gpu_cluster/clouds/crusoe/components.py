@@ -20,10 +20,10 @@ from ..handle import Cluster, ClusterArgs, ClusterRequest, StorageClass
 from ..rules import cluster_problems, node_pool_problems
 from . import autoscaler, cluster_providers, pool_providers, rules, storage
 from .checks import NETWORK_ADD_ON
+from .cloud_pools import CrusoeFleet
 from .definition import CrusoeCloud
-from .fleet import CrusoeFleet
-from .keys import CrusoeSpec
 from .layout import PoolLayout
+from .spec import CrusoeSpec
 
 
 class _ClusterClaim(dynamic.Resource, module="crusoe", name="ClusterClaim"):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ...addons.teams.keys import Members
+from ...addons.teams.spec import Members
 from ...catalog.storage import CRUSOE_SHARED_DISKS
 from ...errors import Problem
 from ...spec.cluster import ClusterSpec

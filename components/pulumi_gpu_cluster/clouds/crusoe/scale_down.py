@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 
 from ...kube import NODES, Kube, KubeError, Object, is_terminating, labels_of, name_of, namespace_of, true_conditions
-from ...providers.interrupt import wait_while
+from ...providers.waiting import wait_while
 from . import credentials
 from .api import CrusoeError, Project, models, poll
 from .api.project import VMS

@@ -7,10 +7,10 @@ import pulumi
 import pulumi_kubernetes as k8s
 import yaml
 
+from ...addons._kubernetes.images import mirror_problems
+from ...addons._kubernetes.registry_secret import Logins, pull_secrets_for
 from ...addons.discovery.feature_rule import pci_rule
-from ...addons.images import mirror_problems
 from ...addons.prerequisite import NEEDS_DISCOVERY, require
-from ...addons.registry_secret import Logins, pull_secrets_for
 from ...catalog.charts import BUSYBOX
 from ...component import Component, TextInput, check, refuse, stop
 from ...kube import KubeError

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pulumi
 from pulumi import contains_unknowns, dynamic
 
-from ...addons.images import chart_image
+from ...addons._kubernetes.images import chart_image
 from ...catalog.charts import BUSYBOX
 from ...component import TextInput
 from ...errors import Problem
@@ -16,7 +16,7 @@ from ...spec.stack import StackSpec
 from ...spec.values import value_at
 from ...stackfile.addons import used_add_ons
 from ..args import GpuClusterArgs
-from ..history import History
+from ..previous_state import History
 from . import driver_build
 from .questions import ask
 

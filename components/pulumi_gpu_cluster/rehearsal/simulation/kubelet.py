@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from ...kube import Object, is_terminating, name_of, namespace_of, namespaced_name, uid_of
 from ..loopback import HttpRequest
-from ..toolchain import KUBERNETES_VERSION
+from ..tools.toolchain import KUBERNETES_VERSION
 from . import blacklist, hooks
 from .api import now
 from .machine import Machine

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from ...addons.images import mirror_problems
+from ...addons._kubernetes.images import mirror_problems
 from ...clouds.rules import cluster_problems
 from ...errors import Problem, warn
 from ...spec.secrets import PULL_SECRET

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from pulumi import contains_unknowns, dynamic
 
+from ...addons._framework.uninstall import STACK_ANNOTATION, chart_contents, refuse_to_delete_others
 from ...addons.namespace import forget_if_unreachable
-from ...addons.uninstall import STACK_ANNOTATION, chart_contents, refuse_to_delete_others
 from ...catalog.charts import AMD_OPERATOR
 from ...component import KubeResource
 from ...kube import NODES, Kube, KubeError, Object, annotations_of, name_of

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ...addons.context import Context, Installed
-from ...addons.images import chart_image, overrides_images
+from ...addons._framework.context import Context, Installed
+from ...addons._kubernetes.images import chart_image, overrides_images
 from ...addons.monitoring.definition import with_exporter
 from ...catalog.charts import AMD_PLUGIN_TAG
 from ...spec.pools import GpuPool

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...addons.definition import AddOn, Stage
+from ...addons._framework.definition import AddOn, Stage
 from ...addons.monitoring.definition import with_exporter
 from ...catalog.charts import AMD_DEVICE_PLUGIN, AMD_OPERATOR, Chart
 from ...errors import Problem

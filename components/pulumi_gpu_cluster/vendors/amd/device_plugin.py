@@ -5,10 +5,10 @@ from typing import Annotated
 import pulumi
 from pydantic import Field
 
-from ...addons.chart import BY_REFERENCE, ChartArgs, ChartComponent, naming_pull_secret
+from ...addons._framework.chart import BY_REFERENCE, ChartArgs, ChartComponent, naming_pull_secret
+from ...addons._framework.versions import kubernetes_problems
 from ...addons.discovery.feature_rule import pci_rule
 from ...addons.prerequisite import NEEDS_DISCOVERY, require
-from ...addons.versions import kubernetes_problems
 from ...catalog.charts import AMD_DEVICE_PLUGIN
 from ...catalog.gpus import AMD
 from ...component import check

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pulumi
 import pulumi_kubernetes as k8s
 
+from ...addons._kubernetes.registry_secret import DOCKER_CONFIG_TYPE, RegistrySecret, RegistrySecretArgs
 from ...addons.prerequisite import NEEDS_PROMETHEUS, require
-from ...addons.registry_secret import DOCKER_CONFIG_TYPE, RegistrySecret, RegistrySecretArgs
 from ...catalog.charts import AMD_OPERATOR
 from ...component import Component, TextInput, check, stop
 from ...spec.secrets import DOCKER_CONFIG, PULL_SECRET, unknown_secrets

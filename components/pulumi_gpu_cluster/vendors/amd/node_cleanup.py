@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from ...diagnosis.amd_driver import KMM, UPGRADE_TAINT
-from ...diagnosis.wait import show_progress
+from ...diagnosis.gate.wait import show_progress
+from ...diagnosis.nodes.amd_driver import KMM, UPGRADE_TAINT
 from ...kube import NODES, Kube, Object, edit_node, labels_of, name_of
-from ...providers.interrupt import wait_while
+from ...providers.waiting import wait_while
 
 BLACKLIST = "/etc/modprobe.d/blacklist-amdgpu.conf"
 RELEASE_SECONDS = 30

@@ -5,9 +5,9 @@ from heapq import nlargest
 
 from ...catalog.gpus import AMD, AMD_GPU_LABEL, AMD_VGPU_LABEL
 from ...catalog.systems import amd_system, amd_systems
-from ...diagnosis.node import Node
-from ...diagnosis.operands import is_discovered, shows_pci_vendor
-from ...diagnosis.snapshot import sanitize
+from ...diagnosis.nodes.operands import is_discovered, shows_pci_vendor
+from ...diagnosis.read.node import Node
+from ...diagnosis.read.snapshot import sanitize
 from ...errors import Problem, some, warn
 from ...kube import Object
 from ...providers.base import Properties

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pulumi
 
-from ...addons.chart import ChartArgs, ChartComponent, naming_pull_secret
+from ...addons._framework.chart import ChartArgs, ChartComponent, naming_pull_secret
+from ...addons._framework.versions import kubernetes_problems
+from ...addons._kubernetes.registry_secret import Logins
 from ...addons.prerequisite import NEEDS_CERT_MANAGER, NEEDS_DISCOVERY, Need, require
-from ...addons.registry_secret import Logins
-from ...addons.versions import kubernetes_problems
 from ...catalog.charts import AMD_OPERATOR
 from ...component import check
 from ...errors import Problem

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from ...addons.tolerations import lost_tolerations, mappings_in
+from ...addons._kubernetes.tolerations import lost_tolerations, mappings_in
 from ...catalog.device_config import PLUGIN_FLAGS
 from ...catalog.gpus import AMD_GPU_LABEL, AMD_PARTITION_TAINT, AMD_VGPU_LABEL
 from ...errors import InvalidValue, Problem, did_you_mean, warn

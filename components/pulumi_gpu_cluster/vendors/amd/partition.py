@@ -3,10 +3,10 @@
 import pulumi
 from pulumi import contains_unknowns, dynamic
 
-from ...addons.pool_rules import any_pool_problems
+from ...addons._framework.pool_rules import any_pool_problems
 from ...catalog.charts import AMD_OPERATOR
 from ...component import Component, KubeResource, TextInput, check, stop
-from ...diagnosis.expectation import Expectation
+from ...diagnosis.gate.expectation import Expectation
 from ...providers.base import Properties, RepeatedStep, changed
 from ...spec.addons import GateSpec
 from ...spec.pools import GpuPool

@@ -7,9 +7,9 @@ from functools import partial
 
 from ...addons.operator_repair import OperatorRepair
 from ...catalog.gpus import AMD_PARTITION_TAINT, AMD_PROFILE_LABEL, AMD_PROFILE_STATE_LABEL
-from ...diagnosis.expectation import Expectation
-from ...diagnosis.node import Node
-from ...diagnosis.wait import show_progress, wait
+from ...diagnosis.gate.expectation import Expectation
+from ...diagnosis.gate.wait import show_progress, wait
+from ...diagnosis.read.node import Node
 from ...errors import Problem, Refusal
 from ...kube import (
     NODES,
@@ -23,7 +23,7 @@ from ...kube import (
     name_of,
     uid_of,
 )
-from ...providers.interrupt import pause
+from ...providers.waiting import pause
 from ...spec.pools import POOL_LABEL
 from ...spec.taints import Taint, untolerated
 

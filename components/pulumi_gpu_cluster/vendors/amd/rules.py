@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...addons.tolerations import lost_tolerations
+from ...addons._kubernetes.tolerations import lost_tolerations
 from ...catalog.charts import AMD_OPERATOR, version_key
 from ...catalog.gpus import AMD_DETECTION
 from ...errors import Problem, warn

@@ -6,13 +6,13 @@ from contextlib import suppress
 from pulumi import contains_unknowns, dynamic
 
 from ...component import KubeResource
-from ...diagnosis.amd_config import CONTROLLER
-from ...diagnosis.objects import Pod
-from ...diagnosis.snapshot import sanitize
+from ...diagnosis.nodes.amd_config import CONTROLLER
+from ...diagnosis.read.objects import Pod
+from ...diagnosis.read.snapshot import sanitize
 from ...errors import Problem, Refusal
 from ...kube import NODES, Kube, KubeError, Object, conditions_of, label_selector, name_of
 from ...providers.base import Properties, RepeatedStep
-from ...providers.interrupt import pause
+from ...providers.waiting import pause
 from ...spec.pools import POOL_LABEL
 
 TIMEOUT_SECONDS = 300

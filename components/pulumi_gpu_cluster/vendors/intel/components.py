@@ -2,11 +2,11 @@
 
 import pulumi
 
-from ...addons.chart import ChartArgs, ChartComponent
-from ...addons.context import Context, Installed
+from ...addons._framework.chart import ChartArgs, ChartComponent
+from ...addons._framework.context import Context, Installed
+from ...addons._framework.versions import kubernetes_problems
+from ...addons._kubernetes.registry_secret import docker_config_key
 from ...addons.prerequisite import NEEDS_CERT_MANAGER, NEEDS_DISCOVERY, require
-from ...addons.registry_secret import docker_config_key
-from ...addons.versions import kubernetes_problems
 from ...catalog.charts import INTEL_GPU_PLUGIN, INTEL_OPERATOR, INTEL_RELEASES, release_for
 from ...component import check
 from ...spec.base import Values

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...addons.definition import ChartAddOn, Stage
-from ...addons.tolerations import lost_tolerations
+from ...addons._framework.definition import ChartAddOn, Stage
+from ...addons._kubernetes.tolerations import lost_tolerations
 from ...catalog.charts import INTEL_GPU_PLUGIN, INTEL_OPERATOR
 from ...errors import Problem, warn
 from ...spec.pools import GpuPool

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pulumi
 
-from ...addons.chart import BY_NAME, ChartArgs, ChartComponent, naming_pull_secret
-from ...addons.context import Context, Installed
+from ...addons._framework.chart import BY_NAME, ChartArgs, ChartComponent, naming_pull_secret
+from ...addons._framework.context import Context, Installed
+from ...addons._framework.versions import kubernetes_problems
 from ...addons.prerequisite import NEEDS_DISCOVERY, require
-from ...addons.versions import kubernetes_problems
 from ...catalog.charts import NVIDIA_OPERATOR
 from ...component import check
 from ...spec.pools import tolerations_for

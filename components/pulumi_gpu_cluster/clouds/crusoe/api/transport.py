@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import httpx
 
 from ....errors import NO_ANSWER
-from ....providers import interrupt
+from ....providers import waiting
 from .errors import CrusoeError
 from .settings import Settings, canonical_query
 
@@ -53,7 +53,7 @@ class Api:
             except CrusoeError as error:
                 if not error.retryable or (error.may_have_applied and not repeatable):
                     raise
-                interrupt.pause(max(min(error.retry_after, 60), self.backoff * 2**retry))
+                waiting.pause(max(min(error.retry_after, 60), self.backoff * 2**retry))
         return send()
 
     def unless_absent(self, method: str, path: str, absent: tuple[int, ...] = (404,), **query: Any) -> Any:
@@ -125,4 +125,4 @@ def poll(ask: Callable[[], T | None], awaited: str, seconds: float = 3600) -> T:
         if waited >= seconds:
             message = f"gave up after {seconds:g} s of waiting for {awaited}{last_failure}"
             raise CrusoeError(message, fix="run the command again; it picks up where this one stopped")
-        interrupt.pause(min(FIRST_POLL_SECONDS + waited / 20, 2))
+        waiting.pause(min(FIRST_POLL_SECONDS + waited / 20, 2))

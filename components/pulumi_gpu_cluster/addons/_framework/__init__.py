@@ -1,0 +1,1 @@
+"""The base classes and shared rules of add-ons."""

@@ -1,0 +1,77 @@
+"""What the platform hands to an add-on's `install` function."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pulumi
+
+from ...component import Component
+from ...spec.pools import GpuPool
+from ..prerequisite import Prerequisite
+
+if TYPE_CHECKING:
+    from ...clouds.handle import Cluster
+    from ...platform.args import GpuClusterArgs
+
+Installed = dict[str, pulumi.Resource]
+"""What `install` returns for others to wait for, by the key that it serves: `amd`, `pools.train`, `teams.vision`."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """The stack, its cluster, and one add-on's place in the order."""
+
+    prefix: str
+    """What every resource's name starts with."""
+    stack: "GpuClusterArgs"
+    """The stack's settings and secrets."""
+    cluster: "Cluster"
+    """The cluster to install into."""
+    parent: Component
+    """The GpuCluster component that owns the add-on's resources."""
+    outputs: dict[str, Any]
+    """The stack's outputs, for the add-on to add its own."""
+    stage_options: pulumi.ResourceOptions
+    """The provider, the parent, and what the add-on's stage waits for."""
+    followed: Mapping[str, Installed]
+    """What the add-ons that it follows have installed, by their keys. After the gate, `gate` is one of them."""
+
+    def options(self, *only: str, **options: Any) -> pulumi.ResourceOptions:
+        """Options with the add-on's provider and dependencies. Given keys like `pools.train`, it waits for no other."""
+        after: list[pulumi.Resource] = []
+        for add_on, installed in self.followed.items():
+            keys = (add_on, *only) if only else installed
+            after += [installed[key] for key in keys if key in installed]
+        ordered = self.stage_options.merge(pulumi.ResourceOptions(depends_on=after))
+        return ordered.merge(pulumi.ResourceOptions(**options))
+
+    @property
+    def pools(self) -> tuple[GpuPool, ...]:
+        return self.stack.all_pools
+
+    @property
+    def controller_pools(self) -> tuple[GpuPool, ...]:
+        """The pools that a controller may have to run on, where the cluster may have no untainted node."""
+        spec = self.stack.cluster
+        return self.pools if spec.lacks_cpu_pool or not spec.traits.creates_nodes else ()
+
+    @property
+    def image_args(self) -> dict[str, Any]:
+        """The arguments of a component that pulls images."""
+        return {"mirror": self.stack.mirror, "logins": self.stack.logins}
+
+    def chart_args(self, pools: Sequence[GpuPool]) -> dict[str, Any]:
+        """The fields of ChartArgs, for a chart that serves these pools."""
+        spec = self.stack.cluster
+        return self.image_args | {
+            "pools": pools,
+            "controller_pools": self.controller_pools,
+            "kubernetes_version": spec.version,
+            "shared_kubeconfig": self.cluster.kubeconfig if spec.predates_stack else None,
+        }
+
+    def require_crd(self, role: str, crd: str, key: str, fix: str = "remove this key") -> pulumi.Resource:
+        """Stops the run if the cluster lacks what `key` expects of it."""
+        inputs = {"crd": crd, "key": key, "fix": fix}
+        return Prerequisite(f"{self.prefix}-{role}", self.cluster.kubeconfig, inputs, self.options())

@@ -1,0 +1,1 @@
+"""Builds the Kubernetes objects, and parts of objects, that several add-ons need."""

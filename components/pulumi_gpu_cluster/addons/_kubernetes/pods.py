@@ -1,0 +1,65 @@
+"""What a pod needs in order to use a pool's GPUs."""
+
+from ...spec.pools import GpuPool
+from ..worker_sizes.spec import WorkerSize
+from .summaries import PoolSummary, RdmaSummary
+
+RDMA_DEVICES_PER_NODE = 8
+# The 64 MB that a container gets by default is too little for data loaders and collectives.
+SHARED_MEMORY = {"name": "shared-memory", "emptyDir": {"medium": "Memory"}}
+SHARED_MEMORY_MOUNT = {"name": "shared-memory", "mountPath": "/dev/shm"}
+# The cluster autoscaler would otherwise evict a pod from a node that is less than half used, and training starts over.
+NEVER_EVICT = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+# What Pod Security's `restricted` level asks of a pod, and of each of its containers.
+RESTRICTED_POD = {"runAsNonRoot": True, "runAsUser": 65534, "seccompProfile": {"type": "RuntimeDefault"}}
+RESTRICTED_CONTAINER = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+
+
+def capacity(pool: GpuPool) -> int:
+    """The devices of the pool at its largest."""
+    return pool.nodes.max * pool.devices_per_node
+
+
+def rdma_settings(pool: GpuPool) -> RdmaSummary | None:
+    """What a pod that takes a whole node adds so that its collectives use InfiniBand, and not silently TCP."""
+    if not pool.rdma_resource:
+        return None
+    env = {"NCCL_SOCKET_IFNAME": "eth0", "NCCL_NET_GDR_LEVEL": "SYS", **dict(pool.vendor.rdma_env)}
+    return {"resource": pool.rdma_resource, "count": RDMA_DEVICES_PER_NODE, "capabilities": ["IPC_LOCK"], "env": env}
+
+
+def size_rdma(size: WorkerSize) -> RdmaSummary | None:
+    """A smaller pod gets none: it would take the adapters from its neighbours."""
+    return rdma_settings(size.pool) if size.gpus == size.pool.devices_per_node else None
+
+
+def size_resources(size: WorkerSize) -> dict[str, dict[str, str]]:
+    """A container's `resources`. CPU has no limit, which would only throttle data loading."""
+    limits = {size.pool.resource: str(size.gpus)}
+    if size.memory:
+        limits["memory"] = size.memory
+    rdma = size_rdma(size)
+    if rdma:
+        limits[rdma["resource"]] = str(rdma["count"])
+    requests = dict(limits)
+    if size.cpu:
+        requests["cpu"] = size.cpu
+    return {"requests": requests, "limits": limits}
+
+
+def describe_pool(pool: GpuPool) -> PoolSummary:
+    """One entry of the `pools` output."""
+    summary: PoolSummary = {
+        "gpu": pool.model.name,
+        "gpus": pool.devices_per_node * pool.nodes.min,
+        "gpusPerNode": pool.devices_per_node,
+        "nodes": {"min": pool.nodes.min, "max": pool.nodes.max},
+        "vramGb": pool.vram_gb,
+        "resource": pool.resource,
+        "nodeSelector": pool.node_selector,
+        "tolerations": pool.tolerations,
+    }
+    rdma = rdma_settings(pool)
+    if rdma:
+        summary["rdma"] = rdma
+    return summary

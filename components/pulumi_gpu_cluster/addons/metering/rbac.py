@@ -1,0 +1,55 @@
+"""The meter's account and the least that it needs, and the members' right to read the ledger."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pulumi
+import pulumi_kubernetes as k8s
+
+from ...meter.holds import QUOTAS
+from ...meter.names import LEDGER, NAME, NAMESPACE
+from ...meter.settings import Governed
+from .._kubernetes.rbac import grant, rule
+from ..teams.members import subjects_of
+from ..teams.spec import Members, TeamSpec
+
+_KUEUE = "kueue.x-k8s.io"
+_METER: Any = [{"kind": "ServiceAccount", "name": NAME, "namespace": NAMESPACE}]
+
+
+def create_account(name: str, governed: Mapping[str, Governed], opts: pulumi.ResourceOptions) -> list[pulumi.Resource]:
+    """The account, which may watch pods and nodes, keep the ledger, and stop the governed teams' queues."""
+    here: Any = {"name": NAME, "namespace": NAMESPACE}
+    account = k8s.core.v1.ServiceAccount(name, metadata=here, opts=opts)
+    rules = [rule("", "pods", "list watch"), rule("", "nodes", "list watch")]
+    queues = [team for team, each in governed.items() if each["queued"]]
+    if queues:
+        rules.append(rule(_KUEUE, "clusterqueues", "get patch", *queues))
+    in_cluster = grant("ClusterRole", name, {"name": NAME}, rules, _METER, opts)
+    keeping = [rule("", "configmaps", "get list create delete"), rule("", "configmaps", "update", LEDGER)]
+    return [account, *in_cluster, *grant("Role", f"{name}-ledger", here, keeping, _METER, opts)]
+
+
+def allow_holds(
+    name: str, namespace: str, queued: bool, drains: bool, opts: pulumi.ResourceOptions
+) -> list[pulumi.Resource]:
+    quota_verbs = "delete" if queued else "create patch delete"  # one may be left from before sharing
+    rules = [rule("", "resourcequotas", quota_verbs, *QUOTAS), rule("batch", "jobs", "list patch")]
+    if queued:
+        rules.append(rule(_KUEUE, "workloads", "list patch"))
+    if drains:
+        rules.append(rule("", "pods", "delete"))
+    return grant("Role", name, {"name": NAME, "namespace": namespace}, rules, _METER, opts)
+
+
+def let_members_read(name: str, teams: Mapping[str, TeamSpec], sharing: bool, opts: pulumi.ResourceOptions) -> None:
+    """So that `usage` and `doctor` tell them why they are held."""
+    subjects = [
+        subject
+        for team, spec in teams.items()
+        if spec.has_members(sharing)
+        for subject in subjects_of(team, spec.members or Members())
+    ]
+    if subjects:
+        metadata = {"name": "read-ledger", "namespace": NAMESPACE}
+        grant("Role", name, metadata, [rule("", "configmaps", "get list")], subjects, opts)

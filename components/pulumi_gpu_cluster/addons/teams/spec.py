@@ -1,0 +1,94 @@
+"""The keys of an entry of `teams`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from ...errors import InvalidValue
+from ...spec.base import Accepts, Count, Model, Name, Text, default, matching, one_or_more, shorthand, shown
+from ...spec.pool_index import PoolIndex
+from ...spec.pools import GpuPool
+from ...spec.quantities import Gigabytes
+from ..metering.spec import Budget
+
+
+def _not_built_in(name: str) -> str:
+    """`system:authenticated`, for one, would make every pod of the cluster a member."""
+    if name.startswith("system:") and not name.startswith(("system:serviceaccount:", "system:serviceaccounts:")):
+        raise InvalidValue(f"{shown(name)} is Kubernetes' own", "name a group or user of your identity provider")
+    return name
+
+
+_Subject = Annotated[
+    Text, matching(r"\S(.{0,251}\S)?", "a name with no space at either end"), AfterValidator(_not_built_in)
+]
+_Subjects = Annotated[tuple[_Subject, ...], one_or_more]
+_Borrow = Annotated[Accepts[dict[Name, Count] | None, bool], shorthand(lambda on: None if on else {}, bool)]
+
+
+class Members(Model):
+    """Who may run and watch a team's work, by the names that the cluster knows them under."""
+
+    groups: _Subjects = ()
+    """Groups of the cluster's identity provider. With Entra ID, their object ids."""
+    users: _Subjects = ()
+    """Single users. With Entra ID, their object ids and, for a person of the tenant, the user principal name too."""
+
+
+class TeamSpec(Model):
+    """One entry of `teams`: a namespace, its GPUs, and who may use it."""
+
+    gpus: dict[Name, Count] = {}
+    """The team's GPUs or slices by pool: the most that it may use at once or, with `sharing`, its guaranteed share."""
+    vram: Gigabytes | None = None
+    """A quota in GB of GPU memory, converted to devices for each pool in `gpus`, or for every pool without `gpus`."""
+    create_namespace: bool = True
+    """Create the team's namespace. Set to false to put the quota in an existing namespace of the team's name."""
+    borrow: _Borrow = default(None)
+    """With `sharing`, whether the team may use idle GPUs beyond its share, or how many by pool. Default: true."""
+    members: Members | None = None
+    """Who may run and watch the team's work. `{}` gives only the account that `gpu-cluster kubeconfig` uses."""
+    privileged: bool = False
+    """Let the team run privileged pods, which own their node. Applies with `members` or `sharing`."""
+    budget: Budget | None = None
+    """The most GPU time that the team may use in a day, week or month. The meter enforces it."""
+
+    def has_members(self, sharing: bool) -> bool:
+        """Whether it gets an account, rights and a Pod Security level."""
+        return sharing or self.members is not None
+
+    def share(self, pool: GpuPool) -> int:
+        """The devices of one pool that `sharing` guarantees the team."""
+        if self.vram is None:
+            return self.gpus.get(pool.name, 0)
+        affordable = int(self.vram // pool.vram_gb)
+        return min(self.gpus.get(pool.name, 0), affordable) if self.gpus else affordable
+
+    def borrowing_limit(self, pool: GpuPool) -> int | None:
+        """The devices of one pool that it may hold beyond its share; None for all that are idle."""
+        return None if self.borrow is None else self.borrow.get(pool.name, 0)
+
+    def quota(self, pools: Sequence[GpuPool]) -> dict[str, int]:
+        """Devices by resource. Kubernetes leaves a resource that a quota omits unlimited, so all are listed."""
+        closed = {resource: 0 for pool in pools for resource in _possible_resources(pool)}
+        return dict(sorted((closed | self.granted(PoolIndex(pools))).items()))
+
+    def granted(self, pools: PoolIndex) -> dict[str, int]:
+        """The part of the quota that is above zero."""
+        devices: dict[str, int] = Counter()
+        for name, count in self.gpus.items():
+            if name in pools.by_name:
+                devices[pools.by_name[name].resource] += count
+        if self.vram is not None:
+            for resource in list(devices if self.gpus else pools.device_gb):
+                affordable = int(self.vram // pools.device_gb[resource])
+                devices[resource] = min(devices[resource], affordable) if self.gpus else affordable
+        return {resource: count for resource, count in sorted(devices.items()) if count}
+
+
+def _possible_resources(pool: GpuPool) -> set[str]:
+    """Also what its nodes offer before or between partitionings; under mixed naming a whole AMD GPU is spx_nps1."""
+    modes = (row.resource or f"amd.com/{row.name.replace('-', '_')}" for row in pool.model.partitions)
+    return {pool.resource, pool.vendor.resource, pool.model.resource or pool.resource, *modes}

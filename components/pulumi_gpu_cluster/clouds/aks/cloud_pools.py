@@ -1,0 +1,128 @@
+"""The pools that a stack has on AKS."""
+
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import pulumi
+
+from ...providers.base import Properties
+from ...spec.cluster import ClusterSpec
+from ...spec.inputs import plain
+from ...spec.pools import SYSTEM_POOL
+from ...state.stored import StoredResource
+from ..cloud_pools import Fleet, Nodes
+from .arm import Arm, AzureError
+from .definition import AksCloud
+from .managed_cluster import digest, fixed_settings
+
+
+def _nodes(pool: Mapping[str, Any]) -> Nodes:
+    count = int(pool.get("count", 0))  # above `maxCount` after that was lowered, which removes no node
+    most = max(count, int(pool.get("maxCount") or 0))
+    return Nodes(pool.get("vmSize", ""), count, most, pool.get("provisioningState") == "Failed")
+
+
+def _delete_command(group: str, cluster: str, pool: str) -> str:
+    return f"az aks nodepool delete --resource-group {shlex.quote(group)} --cluster-name {cluster} --name {pool}"
+
+
+class AksFleet(Fleet):
+    """The agent pools in a stack's state, which it reads through Azure Resource Manager."""
+
+    cloud = AksCloud()
+    nodes_type = cloud.pool_type
+    resizing_suffixes = ("", "-*")
+    after_all_pools = ("-disruption-budgets",)
+    chains_pools = True
+
+    def __init__(self, stored: list[StoredResource]) -> None:
+        super().__init__(stored)
+        self._stored = stored
+        self._arm: Arm | None = None
+        self._ordered: set[str] = set()
+        self._names = self._outputs("gpu-cluster:aks:AksCluster")
+        self._live: Properties = self.cluster.outputs if self.cluster else {}
+        self.location = self._live.get("location")
+        # By the resource's name, as Ctrl-C leaves it no outputs.
+        self.pools = {
+            each.name.split("-")[-2]: _nodes(each.outputs) for each in stored if each.type == self.cloud.pool_type
+        }
+        listed = self._live.get("agentPoolProfiles", ())
+        self.pools |= {pool["name"]: _nodes(pool) for pool in listed if pool["name"] == SYSTEM_POOL}
+
+    def sign_in(self, parent: pulumi.Resource | None) -> None:
+        if self._names:
+            with suppress(AzureError):
+                self._arm = Arm(parent)
+
+    def ask_cloud(self) -> bool:
+        if not self._arm:
+            return False
+        try:
+            self._live = self._arm.find(self._cluster_id(self._arm)) or {}
+        except AzureError:
+            return False
+        self.location = self._live.get("location", self.location)
+        ours = {*self.pools, *self._ordered}
+        if self.cluster:
+            ours.add(SYSTEM_POOL)
+        listed = self._live.get("agentPoolProfiles", ())
+        self.pools = {pool["name"]: _nodes(pool) for pool in listed if pool["name"] in ours}
+        if not self._live:
+            self.cluster = None
+        return True
+
+    def ordered(self, inputs: Mapping[str, Any]) -> tuple[str, Nodes]:
+        self._names = {"resourceGroup": inputs["resourceGroupName"], "clusterName": inputs["resourceName"]}
+        self._ordered.add(inputs["agentPoolName"])
+        return inputs["agentPoolName"], _nodes(inputs)
+
+    def delete_command(self, name: str) -> str:
+        return _delete_command(self._names["resourceGroup"], self._names["clusterName"], name)
+
+    def cluster_deleted_by(self, cluster: ClusterSpec) -> str | None:
+        if not (self.cluster and self._names):
+            return None
+        if cluster.cloud != self.cloud.name:
+            return "cluster.cloud"
+        if cluster.borrowed:
+            return "cluster.aks.existing"
+        name = cluster.name or self._outputs("random:index/randomId:RandomId").get("hex")
+        if name != self._names["clusterName"]:
+            return "cluster.name"
+        group = cluster.aks.resource_group
+        created_group = any(
+            each.type.endswith(":ResourceGroup") and each.name.endswith("-group") for each in self._stored
+        )
+        if bool(group) == created_group or (isinstance(group, str) and group != self._names["resourceGroup"]):
+            return "cluster.aks.resourceGroup"
+        if self.location not in (None, cluster.location):
+            return "cluster.location"
+        settings = fixed_settings(cluster)
+        known = "dnsPrefix" in self._live and not any(isinstance(each, pulumi.Output) for each in settings)
+        if known and not self._live["dnsPrefix"].endswith(digest(settings)):
+            return "cluster.aks"
+        return None
+
+    def destroy_advice(self, cluster: ClusterSpec) -> list[str]:
+        if not cluster.borrowed:
+            return [
+                "If the cluster is stopped, start it first with `az aks start`. Or give up any data in it: "
+                "run `az aks delete`, then `gpu-cluster recover`, then this again"
+            ]
+        group, name = plain(cluster.aks.resource_group) or "GROUP", plain(cluster.aks.existing) or "CLUSTER"
+        return [
+            "If the cluster is stopped, start it first: "
+            f"az aks start --resource-group {shlex.quote(group)} --name {name}",
+            "If a PodDisruptionBudget holds the nodes, delete them regardless: "
+            f"{_delete_command(group, name, 'POOL')} --ignore-pdb",
+        ]
+
+    def _outputs(self, resource_type: str) -> Properties:
+        return next((each.outputs for each in self._stored if each.type == resource_type), {})
+
+    def _cluster_id(self, arm: Arm) -> str:
+        group = f"{arm.subscription}/resourceGroups/{self._names['resourceGroup']}"
+        return f"{group}/providers/Microsoft.ContainerService/managedClusters/{self._names['clusterName']}"

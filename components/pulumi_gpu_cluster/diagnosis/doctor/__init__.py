@@ -1,0 +1,1 @@
+"""Surveys a whole cluster, for `gpu-cluster doctor`."""

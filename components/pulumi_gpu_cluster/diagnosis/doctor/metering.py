@@ -1,0 +1,50 @@
+"""Whether the meter is at work, and whom it holds."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...meter.ledger import STALLED_SECONDS, Ledger, decode
+from ...meter.names import CONFIG_MAPS, LEDGER, NAME, NAMESPACE, SETTINGS
+from ..findings import Cause
+from ..read.snapshot import Snapshot, one_line, parsing
+
+_LOGS = f"kubectl logs -n {NAMESPACE} deployment/{NAME}"
+
+
+@dataclass(frozen=True)
+class MeterReport:
+    """What `doctor` reports of the meter."""
+
+    age: int | None
+    """Seconds since the moment up to which the ledger is counted; None if there is no ledger."""
+    holds: dict[str, str]
+    """By namespace, why it can start no GPU work."""
+    failures: dict[str, str]
+    """By namespace, why a hold could not be set or lifted."""
+
+
+def examine(cluster: Snapshot) -> MeterReport | None:
+    """None where there is no meter, or this kubeconfig may not know of one."""
+    if not cluster.listed_if_allowed(CONFIG_MAPS, decode, fieldSelector=f"metadata.name={SETTINGS}"):
+        return None
+    found = cluster.listed_if_allowed(CONFIG_MAPS, decode, fieldSelector=f"metadata.name={LEDGER}")
+    if not found:
+        return MeterReport(None, {}, {})
+    ledger: Ledger = found[0]
+    with parsing():
+        holds = {name: one_line("; ".join(hold["reasons"].values())) for name, hold in ledger["holds"].items()}
+        failures = {name: one_line(reason) for name, reason in ledger["failures"].items()}
+        return MeterReport(int(time.time()) - ledger["countedUntil"], holds, failures)
+
+
+def faults(meter: MeterReport) -> Iterator[Cause]:
+    if meter.age is None or meter.age > STALLED_SECONDS:
+        since = "yet" if meter.age is None else f"for {meter.age // 60} min"
+        message = f"the meter has counted nothing {since}, so no hold is set or lifted"
+        yield Cause("metering", "meter-stalled", message, "get its pod running", _LOGS)
+        return
+    for namespace, reason in meter.failures.items():
+        message = f"the meter cannot set or lift the hold of {namespace}: {reason}"
+        fix = "see that Kueue runs, and restore the meter's rights with `pulumi up --refresh`"
+        yield Cause("metering", "hold-failed", message, fix, _LOGS)

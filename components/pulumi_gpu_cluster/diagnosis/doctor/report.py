@@ -1,0 +1,89 @@
+"""What `doctor` reports. The fields are the keys of its JSON."""
+
+from dataclasses import dataclass, field
+
+from ..findings import Finding
+from ..read.objects import Namespaced
+from .allocation import NodeRow, WaitingPod
+from .metering import MeterReport
+from .queue_reasons import QueueReason
+from .work import WorkRow
+
+
+@dataclass(frozen=True)
+class ShareRow:
+    """One team's GPUs in one pool. `share` + `borrowed` = `used` + `lent` + `idle`."""
+
+    team: str | None
+    """None for the GPUs that no team owns."""
+    pool: str
+    resource: str
+    share: int
+    used: int
+    """What Kueue has given to the team's work, running or about to."""
+    borrowed: int
+    lent: int
+    """Kueue does not say whose GPUs are borrowed: the unowned count first, then the teams' unused in proportion."""
+    idle: int
+
+
+@dataclass(frozen=True)
+class WaitingWork:
+    """Work in a team's queue that Kueue has not admitted."""
+
+    team: str
+    owner: str
+    """Such as job/train."""
+    workload: str
+    """The name of Kueue's Workload."""
+    gpus: dict[str, int]
+    seconds: int
+    """How long it has waited."""
+    reason: QueueReason
+    message: str
+
+
+@dataclass(frozen=True)
+class UnqueuedPod(Namespaced):
+    """A pod that holds GPUs of a shared pool, and that no team's queue counts."""
+
+    pool: str
+    gpus: dict[str, int]
+
+
+@dataclass
+class SharingReport:
+    """What `doctor` reports of the teams' queues."""
+
+    shares: list[ShareRow]
+    held: list[str]
+    """The teams whose queues admit nothing, on purpose."""
+    stale: bool | None = None
+    """Whether Kueue is down, so that all this is as it last wrote it; None if that may not be read."""
+    waiting: list[WaitingWork] = field(default_factory=list)
+    """The longest wait first."""
+    unqueued: list[UnqueuedPod] = field(default_factory=list)
+
+
+@dataclass
+class ClusterReport:
+    """Everything that `doctor` reports."""
+
+    nodes: list[NodeRow] = field(default_factory=list)
+    """One row for each GPU node."""
+    findings: list[Finding] = field(default_factory=list)
+    """The faults."""
+    notes: list[str] = field(default_factory=list)
+    """Remarks that are not faults."""
+    complete: bool = True
+    """False if a missing permission may hide a fault."""
+    waiting: list[WaitingPod] = field(default_factory=list)
+    """The pods that request GPUs and are not running yet."""
+    unchecked: list[str] = field(default_factory=list)
+    """What could not be verified."""
+    sharing: SharingReport | None = None
+    """The teams' queues, on a cluster that has them."""
+    work: list[WorkRow] = field(default_factory=list)
+    """A stack's volumes, multi-node jobs, services and prefetching."""
+    meter: MeterReport | None = None
+    """The ledger's age and the holds, on a cluster that has a meter."""

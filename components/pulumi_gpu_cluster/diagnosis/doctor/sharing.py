@@ -1,0 +1,113 @@
+"""How the teams share the GPUs: who owns, uses and lends which, and whose work waits."""
+
+import time
+from collections.abc import Collection, Iterator, Sequence
+
+from ...catalog.kueue import COHORT, KUEUE_API
+from ...errors import Forbidden, some
+from ...kube import KubeError, Object
+from ...spec.pools import POOL_LABEL
+from ..findings import Cause
+from ..read.queue_objects import Gpus, QueuedWork, TeamQueue, quota_of
+from ..read.snapshot import Snapshot, one_line
+from .queue_faults import controller_fault, queue_faults
+from .queue_reasons import explain
+from .report import ClusterReport, ShareRow, SharingReport, UnqueuedPod, WaitingWork
+
+_KUEUE = f"/apis/{KUEUE_API}"
+
+
+def examine(cluster: Snapshot, result: ClusterReport) -> Iterator[Cause]:
+    """Adds the teams' queues to `result`, and yields their faults. Costs one request on a cluster that has none."""
+    try:
+        queues = cluster.listed_if_allowed(f"{_KUEUE}/clusterqueues", TeamQueue.read)
+    except KubeError as error:  # somebody else's Kueue may be broken
+        result.unchecked.append(f"Kueue's queues: {one_line(str(error))}")
+        return
+    if queues is None and _shows_queued_pods(cluster):
+        result.unchecked.append("Whatever needs permission to list clusterqueues.kueue.x-k8s.io.")
+    if not queues:
+        return
+    held = [queue.team for queue in queues if queue.held]
+    report = result.sharing = SharingReport([*_shares(queues, _unowned(cluster))], held)
+    try:
+        down = controller_fault(cluster)
+        report.stale = bool(down)
+        if down:
+            yield down
+    except Forbidden:
+        result.unchecked.append("Whether Kueue runs, and so whether the teams' use and its reasons are current.")
+    yield from queue_faults(cluster, queues)
+    by_team = {queue.team: queue for queue in queues}
+    work, unread = _work(cluster, by_team.keys())
+    if unread:
+        result.unchecked.append(f"The work of {some(unread)}: this kubeconfig may not list its Workloads.")
+    waiting = sorted((each for each in work if each.waits), key=lambda each: each.since)
+    for each in waiting:
+        seconds = max(0, int(time.time() - each.since))
+        why = explain(each, by_team[each.namespace])
+        report.waiting.append(WaitingWork(each.namespace, each.owner, each.name, each.gpus, seconds, *why))
+    with cluster.optional():
+        gated = _gated(cluster, waiting)
+        result.waiting = [pod for pod in result.waiting if str(pod) not in gated]
+        pools = {row.pool for row in report.shares}
+        report.unqueued = [pod for pod in _unqueued(cluster, work) if pod.pool in pools and pod.namespace not in unread]
+
+
+def _shows_queued_pods(cluster: Snapshot) -> bool:
+    """RBAC refuses a list whether or not the cluster has such objects, so only this tells that there may be queues."""
+    with cluster.optional():
+        has_pools = any(POOL_LABEL in node.labels for node in cluster.nodes)
+        return has_pools and any(each.admitted_as for each in cluster.workloads)
+    return False
+
+
+def _unowned(cluster: Snapshot) -> Gpus:
+    ours = f"metadata.name={COHORT}"
+    with cluster.optional():
+        return sum(cluster.listed("cohorts.kueue.x-k8s.io", f"{_KUEUE}/cohorts", quota_of, fieldSelector=ours), Gpus())
+    return Gpus()
+
+
+def _shares(queues: Sequence[TeamQueue], unowned: Gpus) -> Iterator[ShareRow]:
+    for key in sorted({*unowned, *(key for queue in queues for key in queue.share + queue.used)}):
+        borrowed = [max(queue.used[key] - queue.share[key], 0) for queue in queues]
+        unused = [max(queue.share[key] - queue.used[key], 0) for queue in queues]
+        of_unowned = min(sum(borrowed), unowned[key])
+        owed, spare = min(sum(borrowed) - of_unowned, sum(unused)), sum(unused)
+        for queue, beyond, left in zip(queues, borrowed, unused, strict=True):
+            lent = owed * left // spare if left else 0
+            owed, spare = owed - lent, spare - left
+            yield ShareRow(queue.team, *key, queue.share[key], queue.used[key], beyond, lent, left - lent)
+        if unowned[key]:
+            yield ShareRow(None, *key, unowned[key], 0, 0, of_unowned, unowned[key] - of_unowned)
+
+
+def _work(cluster: Snapshot, teams: Collection[str]) -> tuple[list[QueuedWork], list[str]]:
+    """The teams' work, and the teams whose work may not be read. A member may read only that of their own."""
+
+    def read(item: Object) -> QueuedWork | None:
+        return QueuedWork.read(item) if item["metadata"]["namespace"] in teams else None
+
+    work = cluster.listed_if_allowed(f"{_KUEUE}/workloads", read)
+    if work is not None:
+        return work, []
+    by_team = {team: cluster.listed_if_allowed(f"{_KUEUE}/namespaces/{team}/workloads", read) for team in teams}
+    unread = [team for team in teams if by_team[team] is None]
+    return [each for found in by_team.values() for each in found or ()], unread
+
+
+def _gated(cluster: Snapshot, waiting: Sequence[QueuedWork]) -> set[str]:
+    """The pods whose wait this work explains, as namespace/name."""
+    owners = {(each.namespace, name) for each in waiting for _, name in each.owners}
+    pods = [each.pod for each in cluster.workloads if each.gates]
+    return {str(pod) for pod in pods if {(pod.namespace, pod.name), (pod.namespace, pod.owner)} & owners}
+
+
+def _unqueued(cluster: Snapshot, work: Sequence[QueuedWork]) -> Iterator[UnqueuedPod]:
+    """A pod's labels do not tell, since they outlast its Workload when sharing is turned off and on."""
+    counted = {(each.namespace, each.name) for each in work}
+    pools = {node.name: node.labels.get(POOL_LABEL, "") for node in cluster.nodes}
+    for each in cluster.workloads:
+        if each.gpus and (each.pod.namespace, each.admitted_as) not in counted:
+            yield UnqueuedPod(each.pod.namespace, each.pod.name, pools.get(each.pod.node, ""), each.gpus)

@@ -1,0 +1,1 @@
+"""Judges and waits for one pool, for the readiness gate."""

@@ -1,0 +1,199 @@
+"""Whether a pool offers what it should, and if not, why."""
+
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+
+from ...catalog.gpus import MIG_LABEL
+from ...errors import Forbidden, some
+from ...spec.pools import POOL_LABEL
+from ..findings import Cause, Finding, NodeCause, format_counts, group_findings
+from ..nodes import amd_config, amd_driver, counts, dra, operands
+from ..nodes.chain import diagnose, gpu_condition
+from ..read.node import Node
+from ..read.snapshot import Snapshot
+from .expectation import Expectation
+from .missing import missing_nodes
+
+JOINING_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class PoolStatus:
+    """The result of one check of a pool."""
+
+    passed: bool
+    """Whether the pool is ready."""
+    summary: str
+    """One line that says how many nodes offer their GPUs."""
+    findings: list[Finding]
+    nodes: Sequence[str] | None = None
+    """The names of the pool's nodes; None if the cluster did not answer."""
+    unchecked: str = ""
+    """What could not be verified, for a pool that passes."""
+
+
+def assess(cluster: Snapshot, want: Expectation, at_most: int) -> PoolStatus:
+    """Checks the pool's nodes in its snapshot, and diagnoses `at_most` of those that are not usable."""
+    nodes = sorted((node for node in cluster.peers if not node.leaving), key=lambda node: (node.created, node.name))
+    offering = [node for node in nodes if node.allocatable.get(want.resource) == want.devices]
+    rest = [node for node in nodes if node.allocatable.get(want.resource) != want.devices]
+    has_enough = want.autoscaled and len(offering) >= max(want.min_nodes, 1)
+
+    def is_joining(node: Node) -> bool:
+        """The autoscaler may add nodes for ever, so those still on their way do not hold up a working pool."""
+        return has_enough and not node.gpus(want.vendor) and time.time() - node.created < JOINING_SECONDS
+
+    joining = [node for node in rest if is_joining(node)]
+    suspects = _distinct_first([*(node for node in rest if not is_joining(node)), *offering])
+    faulty = islice(filter(None, (_causes(cluster, node, want) for node in suspects)), at_most)
+    causes = list(chain.from_iterable(faulty))
+    for node in _distinct_first(joining)[:at_most]:
+        causes += [(name, cause) for name, cause in _causes(cluster, node, want) if cause.permanent]
+    if len(nodes) < want.min_nodes:
+        causes += missing_nodes(cluster, want, len(nodes), at_most)
+    if not nodes:
+        causes += _device_config_faults(cluster, want)
+    total = max(len(nodes), want.min_nodes)
+    summary = f"pool {want.pool}: {len(offering)} of {total} nodes offer {want.devices} {want.resource}"
+    unchecked = "" if causes else _unchecked(cluster, offering, want)
+    return PoolStatus(not causes, summary, group_findings(causes), [node.name for node in nodes], unchecked)
+
+
+def _distinct_first(nodes: Sequence[Node]) -> list[Node]:
+    """Only a few are examined, so many that wait for the same thing must not hide one that differs."""
+    first: dict[object, Node] = {}
+    for node in nodes:
+        traits = (node.ready, node.cordoned, node.taints, node.os_image, node.gpu_problems, len(node.labels))
+        first.setdefault((traits, *node.allocatable.items(), node.labels.get(amd_driver.LOADED_VERSION)), node)
+    names = {node.name for node in first.values()}
+    return sorted(nodes, key=lambda node: node.name not in names)
+
+
+def _device_config_faults(cluster: Snapshot, want: Expectation) -> list[NodeCause]:
+    """Faults of the pool's DeviceConfig, which would otherwise stay hidden until the pool has a node."""
+    with suppress(Forbidden):
+        configs = [each for each in cluster.device_configs if each.selector.get(POOL_LABEL) == want.pool]
+        return [(None, cause) for config in configs for cause in amd_config.faults(cluster, config)]
+    return []
+
+
+def _unchecked(cluster: Snapshot, offering: Sequence[Node], want: Expectation) -> str:
+    if not offering:
+        return "the driver and the plugin, until the pool has a node"
+    with suppress(Forbidden):
+        names = amd_driver.unconfirmed_nodes(cluster, offering) if want.vendor == "amd" else []
+        if names:
+            return f"which driver is loaded on {some(names)}, since AMD's node labeller has not reported"
+    return ""
+
+
+def _causes(cluster: Snapshot, node: Node, want: Expectation) -> list[NodeCause]:
+    cause = (
+        diagnose(cluster, node, want.vendor)
+        or _only_dra(cluster, node, want)
+        or _wrong_count(node, want)
+        or _wrong_labels(cluster, node, want)
+        or _unverified_driver(cluster, node, want)
+        or _rdma(cluster, node, want)
+    )
+    taint = _undeclared_taint(node, want)
+    if cause and cause.id in ("untolerated-taint", "node-condition"):  # it names the taint already
+        taint = None
+    return [(node.name, each) for each in (cause, taint, gpu_condition(node, want.vendor)) if each]
+
+
+def _only_dra(cluster: Snapshot, node: Node, want: Expectation) -> Cause | None:
+    if node.offers(want.vendor) or not dra.is_in_use(cluster, node, want.vendor):
+        return None
+    message = f"the node's GPUs are handed out through DRA, but the pool's workloads ask for {want.resource}"
+    fix = "turn the DRA driver off, and the device plugin on"
+    return Cause("plugin", "wrong-resource", message, fix, "kubectl get resourceslices", permanent=True)
+
+
+def _wrong_labels(cluster: Snapshot, node: Node, want: Expectation) -> Cause | None:
+    if want.vendor != "amd":
+        return None
+    offered = counts.offer_of(cluster, node, node.gpus("amd"))
+    return counts.wrong_partition(offered, want.gpus) if offered else None
+
+
+def _wrong_count(node: Node, want: Expectation) -> Cause | None:
+    gpus, key = node.gpus(want.vendor), f"pools.{want.pool}"
+    count = gpus.get(want.resource, 0)
+    labelled = node.labels.get(MIG_LABEL)
+    if want.mig_config and labelled != want.mig_config:
+        message = f"the node's {MIG_LABEL} is {labelled or 'not set'}, not {want.mig_config}"
+        relabel = f"kubectl label node {node.name} {MIG_LABEL}={want.mig_config} --overwrite"
+        return Cause("partition", "wrong-partition", message, "label the node, or replace it", relabel)
+    if count == want.devices:
+        return None
+    message = f"the node offers {format_counts(gpus)}, not {want.devices} {want.resource}"
+    slices = want.devices // want.gpus
+    if (want.partition and (not count or count % slices)) or any(gpus[name] for name in gpus if _is_slice(name, want)):
+        fix = f"make {key}.partition and the node agree; if they do, restart the node's device plugin"
+        # AMD's GPUs are partitioned under a taint, which `diagnose` reports. NVIDIA's may still catch up.
+        permanent = want.vendor == "amd"
+        return Cause("partition", "wrong-partition", message, fix, node.describe_command, permanent=permanent)
+    if not count:
+        fix = f"check {key}.gpu, and which kernel driver the node uses"
+        return Cause("plugin", "wrong-resource", message, fix, node.describe_command, permanent=True)
+    fix = "look for a GPU that failed to start in the node's kernel log; reboot it, or have it replaced"
+    if count > want.devices:
+        fix = f"if the node has {count // slices} GPUs, set {key}.gpusPerNode to that; otherwise undo their sharing"
+    elif want.pci_ids and not counts.instance_of(node):  # on a cloud, the instance type fixes the count
+        fix = f"if the node has {count // slices} GPUs, set {key}.gpusPerNode to that; otherwise {fix}"
+    return Cause("plugin", "wrong-count", message, fix, node.describe_command, permanent=True)
+
+
+def _is_slice(resource: str, want: Expectation) -> bool:
+    return resource != want.resource and bool(re.search(r"/(mig-|[dtqc]px_)", resource))
+
+
+def _unverified_driver(cluster: Snapshot, node: Node, want: Expectation) -> Cause | None:
+    """A driver that an operator manages may be the old one or the inbox one, though the node offers its GPUs."""
+    if want.vendor != "amd" or not any(key.startswith(amd_driver.KMM) for key in node.labels):
+        return None
+    try:
+        configs = amd_config.configs_of(cluster, node)
+    except Forbidden as denied:
+        message = f"this kubeconfig {denied}, so the driver's version cannot be checked"
+        return Cause("driver", "denied", message, "grant that permission", "kubectl auth can-i --list", permanent=True)
+    with suppress(Forbidden):
+        return amd_driver.check_labeller(cluster, configs[0], node) if configs else None
+    return None
+
+
+def _rdma(cluster: Snapshot, node: Node, want: Expectation) -> Cause | None:
+    if not want.rdma_resource or node.allocatable.get(want.rdma_resource):
+        return None
+    with suppress(Forbidden):
+        plugins = cluster.daemon_sets("sriov-device-plugin|rdma-shared")
+        cause = operands.not_running(cluster, node, "rdma", "the RDMA plugin", plugins, "the NicClusterPolicy")
+        if cause:
+            return replace(cause, stage="rdma")
+    message, fix = f"the node offers no {want.rdma_resource}", "see that the InfiniBand driver has loaded on the node"
+    return Cause("rdma", "no-rdma", message, fix, "kubectl get pods -n network-operator -o wide")
+
+
+def _undeclared_taint(node: Node, want: Expectation) -> Cause | None:
+    taints = [
+        taint
+        for taint in node.taints
+        if str(taint) not in want.taints
+        and taint.key not in amd_driver.TEMPORARY_TAINTS
+        and not taint.key.startswith("node.kubernetes.io/")  # these mirror conditions, which `diagnose` reports
+    ]
+    if not taints:
+        return None
+    return Cause(
+        "node",
+        "undeclared-taint",
+        f"the pool does not declare the taint {', '.join(map(str, taints))}, so its workloads cannot run there",
+        f"add it to pools.{want.pool}.taints, or remove it from the node",
+        f"kubectl taint node {node.name} {' '.join(f'{taint.key}:{taint.effect}-' for taint in taints)}",
+        permanent=not all(map(operands.is_startup_taint, taints)),
+    )

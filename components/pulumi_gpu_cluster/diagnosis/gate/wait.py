@@ -1,0 +1,143 @@
+"""Waits for a pool, and gives up as soon as it is clear that waiting will not help."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ...errors import Forbidden, PoolNotReady
+from ...kube import NODES, Kube, KubeError, label_selector, name_of
+from ...providers.waiting import pause
+from ...spec.pools import POOL_LABEL
+from ..findings import Cause, Finding, with_log
+from ..read.node import Node
+from ..read.snapshot import Snapshot, parsing, sanitize
+from .expectation import Expectation
+from .pool import PoolStatus, assess
+
+PATIENCE_SECONDS = 45
+"""How long a permanent cause must be seen, since an operator takes a moment to act on a fix."""
+SETTLING_SECONDS = 15
+"""How long it must be seen before progress names it: a healthy plugin, too, offers no GPUs in its first moments."""
+_NODES_PER_POLL, _NODES_PER_REPORT = 5, 20
+_REQUEST_SECONDS = 10
+
+
+def show_progress(line: str) -> None:
+    sys.stderr.write(f"{line}\n")  # in one piece: pools are waited for side by side
+    sys.stderr.flush()
+
+
+def is_ready(kubeconfig: str, want: Expectation) -> bool:
+    try:
+        with Kube(kubeconfig, timeout=_REQUEST_SECONDS) as kube:
+            return assess(next(_snapshots(kube, want.pool)), want, 1).passed
+    except (KubeError, Forbidden):
+        return False
+
+
+def wait(
+    kubeconfig: str,
+    want: Expectation,
+    timeout: float,
+    say: Callable[[str], None],
+    until: Callable[[Sequence[str]], bool] | None = None,
+    repair: Callable[[Cause], bool] = lambda cause: False,
+) -> None:
+    """Returns when the pool is ready, or raises PoolNotReady.
+
+    `say` prints progress. `until` is a test of the nodes' names that also ends the wait; with it, partition and
+    plugin faults do not end the wait early. `repair` gets each cause, and returns whether it is fixing it.
+    """
+    ignored_stages = ("partition", "plugin") if until else ()
+    start, last_progress = time.monotonic(), ""
+    first_seen: dict[Cause, float] = {}
+    since: dict[Cause, float] = {}
+    for status, cluster in _poll(kubeconfig, want):
+        now = time.monotonic()
+        first_seen = {each.cause: first_seen.get(each.cause, now) for each in status.findings}
+        settled = [
+            each
+            for each in status.findings
+            if not each.cause.permanent or now - first_seen[each.cause] >= SETTLING_SECONDS
+        ]
+        progress = status.summary
+        if settled:
+            progress += f"; {settled[0].headline}"
+        if progress != last_progress:
+            say(progress)
+            last_progress = progress
+        if status.unchecked:
+            say(f"pool {want.pool}: unchecked: {status.unchecked}")
+        if status.passed or (until and status.nodes is not None and until(status.nodes)):
+            return
+        unrepaired = [each.cause for each in status.findings if not repair(each.cause)]
+        since = {
+            cause: since.get(cause, now)
+            for cause in unrepaired
+            if cause.permanent and cause.stage not in ignored_stages
+        }
+        stuck = now - min(since.values(), default=now) >= PATIENCE_SECONDS
+        if stuck or now - start >= timeout:
+            if cluster:
+                with suppress(KubeError, Forbidden):
+                    status = _full_report(cluster, want)
+            if status.passed:
+                return
+            ending = "and waiting will not help" if stuck else f"after {timeout:g} s (gate.timeoutSeconds)"
+            advice = "The nodes stay up, and may bill, until you fix this and run `pulumi up`, or `pulumi destroy`."
+            raise PoolNotReady("\n".join([f"{status.summary}, {ending}", *map(str, status.findings), advice]))
+
+
+def _poll(kubeconfig: str, want: Expectation) -> Iterator[tuple[PoolStatus, Snapshot | None]]:
+    """A status about once a second, each with its snapshot if the cluster could be read."""
+    while True:
+        with Kube(kubeconfig, timeout=_REQUEST_SECONDS) as kube:  # reconnect after an error: a token may expire
+            try:
+                for cluster in _snapshots(kube, want.pool):
+                    yield assess(cluster, want, _NODES_PER_POLL), cluster
+            except (KubeError, Forbidden) as error:
+                yield _unreadable(want, error), None
+                pause(1)
+
+
+def _full_report(cluster: Snapshot, want: Expectation) -> PoolStatus:
+    """Diagnoses more nodes than a poll does, and adds logs."""
+    status = assess(cluster, want, _NODES_PER_REPORT)
+    return replace(status, findings=[with_log(cluster, each) for each in status.findings])
+
+
+def _unreadable(want: Expectation, error: Exception) -> PoolStatus:
+    refused = not (isinstance(error, KubeError) and error.retryable)
+    fix = "check that the cluster is up and reachable"
+    if refused:
+        fix = "check the kubeconfig's credentials and permissions"
+    cause = Cause("unknown", "no-answer", sanitize(str(error)), fix, "kubectl get nodes", permanent=refused)
+    return PoolStatus(False, f"pool {want.pool}: the cluster cannot be read", [Finding(cause, [])])
+
+
+def _snapshots(kube: Kube, pool: str) -> Iterator[Snapshot]:
+    """The pool now, then each second. Only its nodes' changes are fetched, so a large pool costs no more."""
+    selector = label_selector({POOL_LABEL: pool})
+    while True:
+        page = kube.get(NODES, limit=1)
+        if not page:
+            raise KubeError(f"{kube.server} is not a Kubernetes API server", 404)
+        with parsing():
+            version = page["metadata"]["resourceVersion"] or "0"
+            nodes = {node.name: node for node in map(Node.read, kube.list(NODES, labelSelector=selector, limit=100))}
+        while version:
+            yield Snapshot(kube, list(nodes.values()))
+            began = time.monotonic()
+            changes = kube.text(NODES, labelSelector=selector, watch=1, timeoutSeconds=1, resourceVersion=version)
+            with parsing():
+                for event in map(json.loads, changes.split("\n")[:-1]):
+                    item = event["object"]
+                    version = item["metadata"].get("resourceVersion")  # an error, such as a version too old, has none
+                    if event["type"] == "DELETED":
+                        nodes.pop(name_of(item), None)
+                    elif version:
+                        nodes[name_of(item)] = Node.read(item)
+            pause(max(0, began + 0.5 - time.monotonic()))  # a proxy may cut a watch short

@@ -1,0 +1,1 @@
+"""Checks one node, from joining the cluster to offering each vendor's GPUs."""

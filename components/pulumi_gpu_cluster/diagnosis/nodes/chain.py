@@ -1,0 +1,120 @@
+"""Checks one node, step by step, from joining the cluster to offering GPUs of any vendor."""
+
+import re
+from typing import Protocol
+
+from ...catalog.gpus import AMD_UNHEALTHY_TAINT_KEY
+from ...errors import Forbidden
+from ..findings import Cause
+from ..read.node import Node
+from ..read.objects import selecting
+from ..read.snapshot import Snapshot, sanitize
+from . import amd, dra, intel, nvidia
+from .amd_config import configs_of, daemon_sets_of
+
+_EXPORTER_STATE = re.compile(r"metricsexporter\.amd\.com[./]gpu\.\d+\.state")
+_REPAIR = "read the kernel log on the node; reboot it, or have it replaced"
+
+
+class VendorChecks(Protocol):
+    """The checks that differ by vendor. The modules amd, nvidia and intel implement it."""
+
+    PLUGINS: str
+    """A pattern for the namespace/name of the device plugin's DaemonSets."""
+
+    def check_setup(self, cluster: Snapshot, node: Node) -> Cause | None:
+        """A fault that counts even if the node offers GPUs, such as an unfinished upgrade."""
+
+    def check_driver(self, cluster: Snapshot, node: Node) -> Cause | None:
+        """Why the kernel driver is not loaded."""
+
+    def explain_no_gpus(self, cluster: Snapshot, node: Node) -> Cause:
+        """Why the device plugin offers no GPUs on the node."""
+
+
+CHECKS: dict[str, VendorChecks] = {"amd": amd, "nvidia": nvidia, "intel": intel}
+
+
+def diagnose(cluster: Snapshot, node: Node, vendor: str) -> Cause | None:
+    """The first step that has failed. If a permission is missing, only what the Node object shows."""
+    cause = _unschedulable(node)
+    if cause:
+        return cause
+    try:
+        cause = CHECKS[vendor].check_setup(cluster, node) or _not_offered(cluster, node, vendor)
+    except Forbidden as denied:
+        if not (node.offers(vendor) or dra.is_in_use(cluster, node, vendor)):
+            message = f"the node offers no GPUs, and this kubeconfig {denied} to tell why"
+            cause = Cause("unknown", "no-gpus", message, "grant that permission", "kubectl auth can-i --list")
+    return cause or _unhealthy(node, vendor)
+
+
+def gpu_condition(node: Node, vendor: str) -> Cause | None:
+    """A GPU node condition, reported beside the failed step. Detectors also raise one while the driver loads."""
+    if not (node.gpu_problems and node.ready):
+        return None
+    message = f"the node has the GPU condition {sanitize(', '.join(node.gpu_problems))}"
+    fix = "read the condition's message; reset the GPU or reboot the node, or have it replaced"
+    return Cause("health", "gpu-condition", message, fix, node.describe_command, permanent=node.offers(vendor))
+
+
+def _unschedulable(node: Node) -> Cause | None:
+    if not node.ready:
+        fix = "wait if it is starting or rebooting; if its machine is gone, delete the node"
+        return Cause("node", "not-ready", "the node is not Ready", fix, node.describe_command)
+    if node.cordoned:
+        fix = "uncordon it, unless it is being drained or upgraded"
+        return Cause("node", "cordoned", "the node is cordoned", fix, f"kubectl uncordon {node.name}")
+    for taint in node.taints:
+        if taint.key.startswith("node.kubernetes.io/") or taint.key == AMD_UNHEALTHY_TAINT_KEY:
+            fix = "wait if it is starting; otherwise fix the condition that the taint names"
+            return Cause("node", "node-condition", f"the node has the taint {taint}", fix, node.describe_command)
+    return None
+
+
+def _not_offered(cluster: Snapshot, node: Node, vendor: str) -> Cause | None:
+    checks = CHECKS[vendor]
+    if node.offers(vendor):
+        return None
+    if dra.published(cluster, node, vendor):
+        return dra.check(cluster, node, vendor)
+    if dra.is_enabled(cluster, node) or _has_only_dra(cluster, node, vendor):
+        return checks.check_driver(cluster, node) or dra.check(cluster, node, vendor)
+    cause = checks.explain_no_gpus(cluster, node)
+    # A plugin that is down has its devices marked unhealthy too, so trust that only while it runs.
+    if cause.id == "zero-gpus":
+        return _unhealthy_devices(node, vendor, least=0) or cause
+    return cause
+
+
+def _has_only_dra(cluster: Snapshot, node: Node, vendor: str) -> bool:
+    plugins = cluster.daemon_sets(CHECKS[vendor].PLUGINS)
+    if vendor == "amd":
+        for config in configs_of(cluster, node):
+            plugins = plugins + daemon_sets_of(cluster, config, "device-plugin")
+    drivers = dra.plugins(cluster, node, vendor)
+    if not plugins:
+        return bool(drivers)
+    return bool(selecting(node, drivers)) and not selecting(node, plugins)
+
+
+def _unhealthy(node: Node, vendor: str) -> Cause | None:
+    cause = _unhealthy_devices(node, vendor, least=1)
+    if cause:
+        return cause
+    marked = [key for key, value in node.labels.items() if value == "unhealthy" and _EXPORTER_STATE.match(key)]
+    if not marked:
+        return None
+    message = f"AMD's metrics exporter marks {len(marked)} of the node's GPUs unhealthy"
+    command = f"kubectl get node {node.name} --show-labels"
+    return Cause("plugin", "unhealthy-gpus", message, _REPAIR, command, permanent=True)
+
+
+def _unhealthy_devices(node: Node, vendor: str, least: int) -> Cause | None:
+    """Skips resources with fewer than `least` healthy: one at zero may date from before a partition."""
+    for resource, count in node.gpus(vendor).items():
+        total = node.capacity.get(resource, 0)
+        if least <= count < total:
+            message = f"only {count} of the node's {total} {resource} are healthy; the plugin marks the rest unhealthy"
+            return Cause("plugin", "unhealthy-gpus", message, _REPAIR, node.describe_command, permanent=True)
+    return None

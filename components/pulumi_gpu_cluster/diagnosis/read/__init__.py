@@ -1,0 +1,1 @@
+"""Reads a cluster into the few fields that a diagnosis needs."""

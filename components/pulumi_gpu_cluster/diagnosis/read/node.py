@@ -1,0 +1,110 @@
+"""The few fields of a node that a diagnosis needs, so that a thousand nodes take little memory."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Self
+
+from ...kube import Object, conditions_of, is_terminating, labels_of, true_conditions
+from ...spec.taints import Taint
+
+# A name in capitals is a card that is passed through to virtual machines.
+_GPU_RESOURCES = {
+    "amd": re.compile(r"amd\.com/(gpu.*|.px_nps\d|mi\d{3}.*|[A-Z].*)"),
+    "nvidia": re.compile(r"nvidia\.com/(gpu.*|pgpu|mig-.+|[A-Z].*)"),
+    "intel": re.compile(r"gpu\.intel\.com/(i915|xe)"),
+}
+_ABOUT_GPUS = re.compile(r"(?i:gpu|rocm|nvidia|nvlink|xgmi|accelerat)|X(id|ID)|E(cc|CC)|H(bm|BM)")
+_GOOD_WHEN_TRUE = re.compile(r"(?<!Not)(?<!Un)(Ready|Healthy|Available|OK|Ok)$")
+
+
+@dataclass(frozen=True)
+class Node:
+    """A Kubernetes node."""
+
+    name: str
+    labels: dict[str, str]
+    taints: tuple[Taint, ...]
+    """The taints that keep pods off: all but PreferNoSchedule."""
+    allocatable: dict[str, int]
+    """How many of each extended resource pods may use."""
+    capacity: dict[str, int]
+    """How many of each extended resource the node has, healthy or not."""
+    ready: bool
+    cordoned: bool
+    leaving: bool
+    """Whether the node is being deleted, or the autoscaler is about to delete it."""
+    created: float
+    """When the node was created, in seconds since the epoch."""
+    os_image: str
+    cpus: str
+    """The CPU capacity, as a Kubernetes quantity."""
+    memory: str
+    """The memory capacity, likewise."""
+    gpu_problems: tuple[str, ...]
+    """The conditions that report trouble with its GPUs, such as Node Problem Detector raises."""
+
+    @classmethod
+    def read(cls, item: Object) -> Self:
+        metadata, spec, status = item["metadata"], item.get("spec", {}), item.get("status", {})
+        taints = [Taint(each["key"], each.get("value", ""), each["effect"]) for each in spec.get("taints", ())]
+        capacity = status.get("capacity", {})
+        return cls(
+            name=metadata["name"],
+            labels=labels_of(item),
+            taints=tuple(taint for taint in taints if taint.effect != "PreferNoSchedule"),
+            allocatable=devices(status.get("allocatable", {})),
+            capacity=devices(capacity),
+            ready="Ready" in true_conditions(item),
+            cordoned=spec.get("unschedulable", False),
+            leaving=is_terminating(item) or any(t.key == "ToBeDeletedByClusterAutoscaler" for t in taints),
+            created=datetime.fromisoformat(metadata["creationTimestamp"]).timestamp(),
+            os_image=status.get("nodeInfo", {}).get("osImage", ""),
+            cpus=capacity.get("cpu", ""),
+            memory=capacity.get("memory", "0"),
+            gpu_problems=tuple(filter(None, map(_gpu_problem, conditions_of(item).values()))),
+        )
+
+    @property
+    def instance_type(self) -> str:
+        """The cloud's instance type. Empty where a distribution such as k3s has put its own name in the label."""
+        name = self.labels.get("node.kubernetes.io/instance-type", "")
+        return name if re.search(r"[._-]", name) else ""
+
+    @property
+    def describe_command(self) -> str:
+        return f"kubectl describe node {self.name}"
+
+    def gpus(self, vendor: str) -> dict[str, int]:
+        """Each of this vendor's resources that the node has ever offered, and how many it offers now."""
+        return {name: count for name, count in self.allocatable.items() if _GPU_RESOURCES[vendor].fullmatch(name)}
+
+    def offers(self, vendor: str) -> bool:
+        return any(self.gpus(vendor).values())
+
+    def lacks(self, selector: dict[str, str]) -> dict[str, str]:
+        """The labels of the selector that the node does not have."""
+        return {key: value for key, value in selector.items() if self.labels.get(key) != value}
+
+    def tainted(self, key: str) -> bool:
+        return any(taint.key == key for taint in self.taints)
+
+
+def vendor_of_resource(resource: str) -> str | None:
+    """None for a resource that is no GPU."""
+    return next((vendor for vendor, pattern in _GPU_RESOURCES.items() if pattern.fullmatch(resource)), None)
+
+
+def devices(resources: dict[str, str]) -> dict[str, int]:
+    """The counts of the extended resources."""
+    # The API server writes 1000 as 1k.
+    counts = {name: count.replace("k", "000") for name, count in resources.items() if "/" in name}
+    return {name: int(count) for name, count in counts.items() if count.isdigit()}
+
+
+def _gpu_problem(condition: Object) -> str | None:
+    kind, status, reason = condition["type"], condition["status"], condition.get("reason", "")
+    bad = "False" if _GOOD_WHEN_TRUE.search(kind) else "True"
+    if status != bad or not _ABOUT_GPUS.search(f"{kind} {reason}"):
+        return None
+    return f"{kind}={status} ({reason})" if reason else f"{kind}={status}"

@@ -1,0 +1,126 @@
+"""The few fields of Kueue's objects that `doctor` needs."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from ...catalog.kueue import COHORT, NO_GPU_FLAVOR
+from ...kube import Object, conditions_of, namespaced_name, true_conditions
+from ...meter.objects import seconds
+from ...spec.values import value_at
+from .gpu_requests import requested_gpus
+from .node import devices, vendor_of_resource
+from .objects import Namespaced
+from .snapshot import one_line
+
+Gpus = Counter[tuple[str, str]]
+"""GPUs by pool and resource name."""
+
+
+def pool_of(flavor: str) -> str:
+    """A flavor is named after its pool, with a digest."""
+    return flavor.rpartition("-")[0] or flavor
+
+
+def _gpus(flavors: Iterable[Object], field: str) -> Gpus:
+    found = Gpus()
+    for flavor in flavors:
+        counts = devices({each["name"]: str(each.get(field, 0)) for each in flavor["resources"]})
+        for resource, count in counts.items():
+            if count and vendor_of_resource(resource) and not flavor["name"].startswith(NO_GPU_FLAVOR):
+                found[pool_of(flavor["name"]), resource] += count
+    return found
+
+
+def quota_of(item: Object) -> Gpus:
+    """What a ClusterQueue or a Cohort owns."""
+    groups = value_at(item, "spec.resourceGroups") or ()
+    return _gpus((flavor for group in groups for flavor in group["flavors"]), "nominalQuota")
+
+
+def _is_held(item: Object) -> bool:
+    return item["spec"].get("stopPolicy") in ("Hold", "HoldAndDrain")
+
+
+@dataclass(frozen=True)
+class TeamQueue:
+    """A team's ClusterQueue."""
+
+    team: str
+    share: Gpus
+    used: Gpus
+    held: bool
+    problem: str
+    """Kueue's words for what keeps it from admitting work, a hold aside; empty if nothing does."""
+
+    @classmethod
+    def read(cls, item: Object) -> Self | None:
+        """None for a queue that is no team's."""
+        if value_at(item, "spec.cohortName") != COHORT:
+            return None
+        active = conditions_of(item).get("Active", {})
+        message = active.get("message", "Kueue has not looked at it")
+        works = active.get("status") == "True" or message.endswith(": is stopped.")
+        used = _gpus(value_at(item, "status.flavorsReservation") or (), "total")
+        return cls(item["metadata"]["name"], quota_of(item), used, _is_held(item), "" if works else one_line(message))
+
+
+@dataclass(frozen=True)
+class LocalQueue(Namespaced):
+    """What work in a namespace names to join a ClusterQueue."""
+
+    cluster_queue: str
+    held: bool
+
+    @classmethod
+    def read(cls, item: Object) -> Self:
+        return cls(*namespaced_name(item), item["spec"].get("clusterQueue", ""), _is_held(item))
+
+
+@dataclass(frozen=True)
+class QueuedWork(Namespaced):
+    """One of Kueue's Workloads that has not finished: a Job, a pod or a group of pods."""
+
+    owners: tuple[tuple[str, str], ...]
+    """The kind and name of each."""
+    gpus: dict[str, int]
+    """What all its pods ask for, by resource name."""
+    waits: bool
+    active: bool
+    """False once it is deactivated, after which Kueue does not admit it."""
+    since: float
+    """When it was created or last evicted, in seconds since the epoch."""
+    obstacle: str
+    """Kueue's words for why it is not admitted."""
+    eviction: str
+    """Kueue's words for why it was stopped, if it has not run since."""
+
+    @classmethod
+    def read(cls, item: Object) -> Self | None:
+        metadata, true = item["metadata"], true_conditions(item)
+        if "Finished" in true:
+            return None
+        gpus = Counter[str]()
+        for pods in item["spec"]["podSets"]:
+            for resource, count in requested_gpus(pods["template"]["spec"]).items():
+                gpus[resource] += count * pods.get("count", 1)
+        reservation, eviction = conditions_of(item).get("QuotaReserved", {}), true.get("Evicted", {})
+        scaled_to_zero = reservation.get("reason") == "OnHold"
+        return cls(
+            *namespaced_name(item),
+            owners=tuple((each["kind"], each["name"]) for each in metadata.get("ownerReferences", ())),
+            gpus=dict(gpus),
+            waits="Admitted" not in true and not scaled_to_zero,
+            active=item["spec"].get("active", True),
+            since=seconds(eviction.get("lastTransitionTime", metadata["creationTimestamp"])),
+            obstacle=reservation.get("message", ""),
+            eviction=eviction.get("message", ""),
+        )
+
+    @property
+    def owner(self) -> str:
+        """As kubectl takes it, such as job/train. A group of pods goes by its Workload."""
+        owners = [each for each in self.owners if each[0] != "Pod"] or self.owners  # a StatefulSet's pods own it too
+        kind, name = owners[0] if len(owners) == 1 else ("Workload", self.name)
+        return one_line(f"{kind.lower()}/{name}")

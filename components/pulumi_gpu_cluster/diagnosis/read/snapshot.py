@@ -1,0 +1,223 @@
+"""A cluster at one moment. Each part is read when a diagnosis first asks for it, and only once."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar, cast
+
+from ...errors import Forbidden
+from ...kube import NODES, Kube, KubeError, Object, name_of
+from .gpu_requests import ResourceClaim, ResourceSlice, Workload
+from .node import Node
+from .objects import DaemonSet, DeviceConfig, Pod
+
+_METADATA_ONLY = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
+_LOG_LINES = 15
+_DRA = "resource.k8s.io"
+
+T = TypeVar("T")
+K = TypeVar("K")
+
+
+class Snapshot:
+    """Cached, read-only access to a cluster. A read that RBAC denies raises Forbidden."""
+
+    def __init__(self, kube: Kube, pool: Sequence[Node] | None = None) -> None:
+        """Given a pool's nodes, of which only a few are examined, it reads node by node rather than all at once."""
+        self._kube, self._pool = kube, pool
+        self._cache: dict[object, Any] = {}
+        self.missing_permissions: set[str] = set()
+        """Every permission that a read needed and did not have."""
+        self.missing_required: set[str] = set()
+        """The missing permissions that may hide a fault: those needed outside `optional`."""
+
+    def cached(self, key: object, compute: Callable[[], T]) -> T:
+        """Computes a value once, where many nodes need it."""
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return cast(T, self._cache[key])
+
+    def _read(self, permission: str, read: Callable[[], T], *key: object) -> T:
+        if permission not in self.missing_permissions:
+            try:
+                with parsing():
+                    return self.cached((permission, key), read)
+            except KubeError as error:
+                if error.status != 403:
+                    raise
+                self.missing_permissions.add(permission)
+        self.missing_required.add(permission)
+        raise Forbidden(f"lacks permission to {permission}")
+
+    @contextmanager
+    def optional(self) -> Iterator[None]:
+        """For reads that only add detail. Forbidden ends the block, and the diagnosis still counts as complete."""
+        needed = set(self.missing_required)
+        with suppress(Forbidden):
+            yield
+        self.missing_required = needed
+
+    def listed(self, what: str, path: str, read: Callable[[Object], T | None], **params: Any) -> list[T]:
+        """What `read` keeps of each item. `what` names the items in the permission to list them."""
+        return self._read(f"list {what}", lambda: self._kept(path, read, **params), path, *params.values())
+
+    def listed_if_allowed(self, path: str, read: Callable[[Object], T | None], **params: Any) -> list[T] | None:
+        """None where RBAC denies it, which is not recorded as a missing permission. It is not cached."""
+        try:
+            with parsing():
+                return self._kept(path, read, **params)
+        except KubeError as error:
+            if error.status != 403:
+                raise
+        return None
+
+    def _kept(self, path: str, read: Callable[[Object], T | None], **params: Any) -> list[T]:
+        return [each for each in map(read, self._kube.list(path, **params)) if each is not None]
+
+    @property
+    def peers(self) -> Sequence[Node]:
+        """The pool's nodes, or else all: those that may share a DeviceConfig with the ones examined."""
+        return self.nodes if self._pool is None else self._pool
+
+    @property
+    def nodes(self) -> list[Node]:
+        return self.listed("nodes", NODES, Node.read, limit=100)
+
+    @property
+    def device_configs(self) -> list[DeviceConfig]:
+        return self.listed("deviceconfigs.amd.com", "/apis/amd.com/v1alpha1/deviceconfigs", DeviceConfig.read)
+
+    def daemon_sets(self, pattern: str = "") -> list[DaemonSet]:
+        """The DaemonSets with the pattern in "namespace/name label-value label-value ...", of their pod labels."""
+
+        def matching() -> list[DaemonSet]:
+            every = self.listed("daemonsets", "/apis/apps/v1/daemonsets", DaemonSet.read)
+            return [each for each in every if re.search(pattern, " ".join([str(each), *each.pod_labels.values()]))]
+
+        return self.cached(("daemonsets", pattern), matching)
+
+    def pods(self, namespace: str, labels: Mapping[str, str | None], node: Node | None = None) -> list[Pod]:
+        """The pods with these labels, on one node if it is given. A label of None may have any value."""
+        terms = [key if value is None else f"{key}={value}" for key, value in labels.items()]
+        selectors = {"labelSelector": ",".join(terms)}
+        if node and self._pool is not None:
+            selectors["fieldSelector"] = f"spec.nodeName={node.name}"
+
+        def by_node() -> dict[str, list[Pod]]:
+            items = self._kube.list(f"/api/v1/namespaces/{namespace}/pods", None, **selectors)
+            return group_by(map(Pod.read, items), lambda pod: pod.node)
+
+        found = self._read(f"list pods in {namespace}", by_node, *selectors.values())
+        if node:
+            return found.get(node.name, [])
+        return [pod for pods in found.values() for pod in pods]
+
+    @property
+    def workloads(self) -> list[Workload]:
+        unfinished = "status.phase!=Succeeded,status.phase!=Failed"
+        return self.listed("pods in all namespaces", "/api/v1/pods", Workload.read, fieldSelector=unfinished)
+
+    def events(self, namespace: str, name: str, reason: str) -> list[str]:
+        """The messages of an object's events with this reason, the latest last."""
+        selector = f"reason={reason}"
+        if self._pool is not None:
+            selector += f",involvedObject.name={name}"
+
+        def by_object() -> dict[str, list[str]]:
+            items = self._kube.list(f"/api/v1/namespaces/{namespace}/events", fieldSelector=selector)
+            found: dict[str, list[str]] = {}
+            for item in sorted(items, key=lambda item: item.get("lastTimestamp") or ""):
+                found.setdefault(item["involvedObject"].get("name"), []).append(item.get("message", ""))
+            return found
+
+        with self.optional():
+            return self._read(f"list events in {namespace}", by_object, selector).get(name, [])
+        return []
+
+    def slices(self, node: Node) -> list[ResourceSlice]:
+        selector = "" if self._pool is None else f"spec.nodeName={node.name}"
+
+        def by_node() -> dict[str, list[ResourceSlice]]:
+            items = self._dra("resourceslices", fieldSelector=selector)
+            return group_by(map(ResourceSlice.read, items), lambda each: each.node)
+
+        return self._read(f"list resourceslices.{_DRA}", by_node, selector).get(node.name, [])
+
+    @property
+    def claims(self) -> list[ResourceClaim]:
+        permission = f"list resourceclaims.{_DRA}"
+        return self._read(permission, lambda: [*map(ResourceClaim.read, self._dra("resourceclaims"))])
+
+    @property
+    def device_classes(self) -> dict[str, str]:
+        """By name, each with its spec as text."""
+
+        def read() -> dict[str, str]:
+            return {name_of(item): str(item.get("spec")) for item in self._dra("deviceclasses")}
+
+        return self._read(f"list deviceclasses.{_DRA}", read)
+
+    def _dra(self, plural: str, **params: Any) -> Iterator[Object]:
+        group = self.cached(_DRA, lambda: self._kube.get(f"/apis/{_DRA}") or {})
+        version = group.get("preferredVersion", {}).get("version", "v1")
+        return self._kube.list(f"/apis/{_DRA}/{version}/{plural}", **params)
+
+    @property
+    def autoscaled(self) -> bool:
+        """Whether the cluster autoscaler or Karpenter can add nodes."""
+        path = "/api/v1/namespaces/kube-system/configmaps/cluster-autoscaler-status"
+        if self.serves("karpenter.sh/v1", "nodepools"):
+            return True
+        return self._read("get configmaps in kube-system", lambda: bool(self._kube.get(path, _METADATA_ONLY)))
+
+    def has_secret(self, namespace: str, name: str) -> bool:
+        path = f"/api/v1/namespaces/{namespace}/secrets/{name}"
+        return self._read(f"get secrets in {namespace}", lambda: bool(self._kube.get(path, _METADATA_ONLY)), name)
+
+    def serves(self, api: str, plural: str) -> bool:
+        """Whether the API server has this resource type."""
+        group = self._read(f"discover {api}", lambda: self._kube.get(f"/apis/{api}") or {})
+        return any(each["name"] == plural for each in group.get("resources", ()))
+
+    @property
+    def service_accounts(self) -> list[str]:
+        return self.listed("serviceaccounts", "/api/v1/serviceaccounts", name_of)
+
+    def log(self, pod: Pod) -> str:
+        """The end of the pod's log, safe to print; empty if it cannot be read."""
+        path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/log"
+        with suppress(Forbidden, KubeError):
+            text = self._read(
+                f"get pods/log in {pod.namespace}",
+                lambda: self._kube.text(path, container=pod.container, tailLines=_LOG_LINES, limitBytes=1 << 16),
+                pod,
+            )
+            return "\n".join(sanitize(line)[:300] for line in text.strip().splitlines()[-_LOG_LINES:])
+        return ""
+
+
+def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+@contextmanager
+def parsing() -> Iterator[None]:
+    """Reports a malformed response as a KubeError, since a proxy or another program may be answering."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise KubeError("the answer holds something that is not a Kubernetes object", 502) from None
+
+
+def sanitize(text: str) -> str:
+    """Removes passwords in URLs, and terminal escape codes, from text that came from a cluster."""
+    text = re.sub(r"(?<=://)[^/\s]+@", "***@", text)
+    return re.sub(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f]", "", text)
+
+
+def one_line(text: str) -> str:
+    """A message from the cluster, as one short line that is safe to print."""
+    return sanitize(" ".join(text.split()))[:400]

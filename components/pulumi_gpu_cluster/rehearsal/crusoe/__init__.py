@@ -1,0 +1,1 @@
+"""A simulated Crusoe project, served over HTTP on loopback."""

@@ -1,0 +1,39 @@
+"""The cluster that a stack file adopts, as its owner would have built it."""
+
+from copy import deepcopy
+from typing import Any
+
+from ...spec.pools import SYSTEM_POOL
+from .account import new_resource
+from .routes import POOL_DEFAULTS, CrusoeApi
+
+
+def create_adopted_cluster(cloud: CrusoeApi) -> None:
+    """Create the cluster, with the pools that the stack file adopts and the software that it says is installed."""
+    spec, crusoe = cloud.spec, cloud.spec.cluster.crusoe
+    cluster = cloud.plant(spec.cluster.name or "", id=crusoe.adopt, add_ons=[*crusoe.add_ons])
+    cloud.boot(cluster)
+    cloud.kubernetes.install_expected(spec)
+    if spec.cluster.lacks_cpu_pool and not crusoe.adopt_pools:  # The file takes the owner's nodes for granted.
+        add_pool(cloud, cluster, "theirs", spec.cluster.system_instance_type.lower(), 1)
+    for key, name in crusoe.adopt_pools.items():
+        if key == SYSTEM_POOL:
+            add_pool(cloud, cluster, name, spec.cluster.system_instance_type.lower(), spec.cluster.system_pool.nodes)
+            continue
+        pool = spec.gpu_pools[key]
+        taints = [taint._asdict() for taint in pool.taints]
+        created = add_pool(cloud, cluster, name, pool.machine_type, pool.nodes.min, node_taints=taints)
+        if pool.nodes.autoscaled:
+            bounds = {"min_node_size": pool.nodes.min, "max_node_size": pool.nodes.max}
+            created["autoscaling_config"] = {"enabled": True, **bounds}
+
+
+def add_pool(
+    cloud: CrusoeApi, cluster: dict[str, Any], name: str, instance_type: str, count: int, **settings: object
+) -> dict[str, Any]:
+    """Add a running pool, with the defaults of Crusoe's CLI."""
+    pool = new_resource(name=name, type=instance_type, cluster_id=cluster["id"], count=count, instance_ids=[], state="")
+    pool |= {**deepcopy(POOL_DEFAULTS), "in": None, **settings}
+    cloud.pools[pool["id"]] = pool
+    cloud.fill(pool)
+    return pool

@@ -1,0 +1,1 @@
+"""The Helm repository of a rehearsal, and the fake charts that it serves."""

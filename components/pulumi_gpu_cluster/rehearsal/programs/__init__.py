@@ -1,0 +1,1 @@
+"""Runs real programs on this machine in place of their pods' containers."""

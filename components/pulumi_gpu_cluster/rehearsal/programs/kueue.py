@@ -1,0 +1,150 @@
+"""Runs the real Kueue controller in each pod of its chart's Deployment, as a kubelet would run its container."""
+
+import base64
+import json
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import httpx
+import yaml
+
+from ...catalog.kueue import KUEUE, WEBHOOK_LABEL
+from ...errors import Problem, Refusal
+from ...kube import Kube, Object, name_of, namespace_of
+from ...providers.waiting import wait_while
+from ..loopback import HttpRequest, LoopbackServer
+from ..simulation.world import World, matches
+from ..tools import toolchain
+from .pod_network import free_ports
+from .pod_runner import PodRunner
+
+CHART_LABEL = {"app.kubernetes.io/name": "kueue"}
+CONTROLLER = CHART_LABEL | {"control-plane": "controller-manager"}
+DEPLOYMENT = f"/apis/apps/v1/namespaces/{KUEUE.namespace}/deployments/{KUEUE.release}-controller-manager"
+WEBHOOK_PORT, VISIBILITY_PORT = 9443, 8082
+VISIBILITY_GATE = "VisibilityOnDemand"
+NEVER = [{"name": "not-rehearsed", "expression": "false"}]
+SETTLE_SECONDS = 1
+"""Kueue says that it is ready before it has read the queues. On a cluster, the probe's initial delay covers that."""
+STOP_SECONDS, ROLLOUT_SECONDS = 3, 120
+
+
+class KueuePods(PodRunner):
+    """Gives Kueue's pods their controller, configured to listen on loopback."""
+
+    labels = CONTROLLER
+    restart_seconds = 5
+
+    def _grace_seconds(self, pod: Object) -> float:
+        return STOP_SECONDS
+
+    def _run(self, pod: Object) -> None:
+        api, network, namespace = self._world.api, self._network, namespace_of(pod)
+        volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
+        config_map = api.read("configmaps", volumes["manager-config"]["configMap"]["name"], namespace)
+        token = self._token(pod)
+        if not (config_map and token):
+            return
+        folder = self._scratch.directory / name_of(pod)
+        folder.mkdir(exist_ok=True)
+        kubeconfig = yaml.safe_load(self._plane.kubeconfig_file.read_text())
+        kubeconfig["users"][0]["user"] = {"token": token}
+        (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
+
+        config = yaml.safe_load(config_map["data"]["controller_manager_config.yaml"])
+        args = [each for each in pod["spec"]["containers"][0]["args"] if not each.startswith("--config=")]
+        address = network.addresses[name_of(pod)]
+        webhook, health = free_ports(2)
+        network.routes[f"{address}:{(config.get('webhook') or {}).get('port', WEBHOOK_PORT)}"] = webhook
+        has_visibility = _turn_visibility_off(config, args)
+        config.setdefault("namespace", namespace)  # This and the lease's namespace are what a pod finds by itself.
+        overrides: dict[str, Object] = {
+            "leaderElection": {"resourceNamespace": namespace},
+            "webhook": {"host": "127.0.0.1", "port": webhook, "certDir": str(folder)},
+            "health": {"healthProbeBindAddress": f"127.0.0.1:{health}"},
+            "metrics": {"bindAddress": "0"},
+        }
+        for section, settings in overrides.items():
+            config[section] = (config.get(section) or {}) | settings
+        config.pop("pprofBindAddress", None)
+        (folder / "config.yaml").write_text(yaml.safe_dump(config))
+
+        program = toolchain.kueue() / "bin" / "kueue"
+        command = [str(program), f"--config={folder}/config.yaml", f"--kubeconfig={folder}/kubeconfig", *args]
+        visibility = LoopbackServer(_serve_visibility, self._plane.server_context())
+        with closing(visibility), httpx.Client(trust_env=False) as client:
+            if has_visibility:
+                network.routes[f"{address}:{VISIBILITY_PORT}"] = visibility.port
+
+            def probe() -> bool:
+                _mount(api.read("secrets", volumes["cert"]["secret"]["secretName"], namespace), folder)
+                with suppress(httpx.TransportError):
+                    if client.get(f"http://127.0.0.1:{health}/readyz", timeout=1).is_success:
+                        time.sleep(SETTLE_SECONDS)
+                        return True
+                return False
+
+            self._supervise(pod, command, {"GOGC": "400"}, probe, address)
+
+
+def silence_other_webhooks(world: World) -> None:
+    """Keep the API server from calling the webhooks of other charts, which have no program behind them."""
+    for kind in ("mutatingwebhookconfigurations", "validatingwebhookconfigurations"):
+        for item in world.api.all(kind):
+            silenced = [webhook | {"matchConditions": NEVER} for webhook in item.get("webhooks", ())]
+            has_program = matches(item, CHART_LABEL) or matches(item, WEBHOOK_LABEL)
+            if silenced != item.get("webhooks", []) and not has_program:
+                version = {"resourceVersion": item["metadata"]["resourceVersion"]}
+                world.api.patch(kind, item, {"metadata": version, "webhooks": silenced})
+
+
+def await_pods(kube: Kube, world: World) -> None:
+    """Wait until Kueue has just the pods that its Deployment asks for, and their webhooks can be called."""
+    if wait_while(lambda: not _pods_have_settled(kube, world), ROLLOUT_SECONDS, 0.1):
+        logs = [log for (namespace, _), log in list(world.logs.items()) if namespace == KUEUE.namespace]
+        last_lines = "\n".join(line for log in logs for line in log.splitlines()[-20:])
+        message = f"Kueue's pods did not settle in {ROLLOUT_SECONDS} s\n{last_lines}".strip()
+        raise Refusal(Problem("sharing", message, "check its Helm values, and that a node has room for it"))
+
+
+def _pods_have_settled(kube: Kube, world: World) -> bool:
+    deployment = kube.get(DEPLOYMENT)
+    if not deployment or deployment["status"].get("observedGeneration") != deployment["metadata"]["generation"]:
+        return False
+    wanted = deployment["spec"]["replicas"]
+    pods = [pod for pod in world.api.all("pods") if matches(pod, CONTROLLER)]
+    path = f"/apis/discovery.k8s.io/v1/namespaces/{KUEUE.namespace}/endpointslices"
+    slices = kube.list(path, labelSelector=f"kubernetes.io/service-name={KUEUE.release}-webhook-service")
+    ready = sum(endpoint["conditions"]["ready"] for each in slices for endpoint in each["endpoints"] or ())
+    return bool(wanted == len(pods) == ready == deployment["status"].get("updatedReplicas", 0))
+
+
+def _turn_visibility_off(config: Object, args: list[str]) -> bool:
+    """Returns whether it was on. That server cannot run here, since it writes to /visibility."""
+    for index, argument in enumerate(args):
+        if argument.startswith("--feature-gates="):  # Kueue refuses gates in both places.
+            args[index] += f",{VISIBILITY_GATE}=false"
+            return f"{VISIBILITY_GATE}=false" not in argument
+    gates = config.get("featureGates") or {}
+    config["featureGates"] = gates | {VISIBILITY_GATE: False}
+    return bool(gates.get(VISIBILITY_GATE, True))
+
+
+def _serve_visibility(request: HttpRequest) -> tuple[int, bytes]:
+    """An API with no resources. While nothing answers for it, no namespace of the cluster can be deleted."""
+    match request.target.partition("?")[0].split("/"):
+        case ["", "apis", group, version]:
+            listing = {"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": f"{group}/{version}"}
+            return 200, json.dumps(listing | {"resources": []}).encode()
+    return 404, b""
+
+
+def _mount(secret: Object | None, folder: Path) -> None:
+    """Write the certificate that Kueue has issued itself. It waits for tls.crt, so that comes last, and whole."""
+    for name in ("tls.key", "tls.crt"):
+        content = base64.b64decode((secret or {}).get("data", {}).get(name, ""))
+        file = folder / name
+        if content and not (file.exists() and file.read_bytes() == content):
+            (folder / "partial").write_bytes(content)
+            (folder / "partial").replace(file)

@@ -1,0 +1,1 @@
+"""Downloads, builds and caches the real programs that a rehearsal runs."""
