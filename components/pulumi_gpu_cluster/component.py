@@ -25,14 +25,14 @@ else:
 """An argument that may come from another resource: an id or a secret."""
 
 
-def refuse(problems: Iterable[Problem]) -> None:
+def raise_errors(problems: Iterable[Problem]) -> None:
     """Raises the errors among `problems` as one RunError, which Pulumi shows without a traceback."""
     errors = [problem for problem in problems if not problem.warning]
     if errors:
         raise pulumi.RunError("\n".join(f"line {each.line}: {each}" if each.line else str(each) for each in errors))
 
 
-def stop(key: str, message: str, fix: str) -> NoReturn:
+def raise_problem(key: str, message: str, fix: str) -> NoReturn:
     """Raises one problem as a RunError."""
     raise pulumi.RunError(str(Problem(key, message, fix))) from None
 
@@ -42,10 +42,10 @@ def is_alone(opts: pulumi.ResourceOptions | None) -> bool:
     return not (opts and isinstance(opts.parent, Component))
 
 
-def check(problems: Iterable[Problem], opts: pulumi.ResourceOptions | None) -> None:
+def report_problems(problems: Iterable[Problem], opts: pulumi.ResourceOptions | None) -> None:
     """Refuses a component's errors. Used alone, it also shows the warnings that this run has not shown yet."""
     found = list(dict.fromkeys(problems))
-    refuse(found)
+    raise_errors(found)
     if is_alone(opts):
         shown = _shown_warnings(pulumi.runtime.get_root_resource())
         show_warnings([problem for problem in found if problem not in shown])

@@ -8,12 +8,12 @@ import pulumi
 from pulumi.runtime import config as runtime_config
 from pulumi.runtime import mocks, settings
 
-from .component import refuse
+from .component import raise_errors
 from .platform.args import GpuClusterArgs
 from .platform.bill import billing_on_refusal
 from .platform.config import all_config, config_prefix
 from .platform.gpu_cluster import GpuCluster
-from .platform.previous_state import History
+from .platform.previous_state import PreviousState
 from .spec.stack import SECRET_KEYS, StackSpec
 from .stackfile.reading import check_config
 from .stackfile.rules import undeclared_objects
@@ -23,7 +23,7 @@ _ERROR_ALREADY_SHOWN = 32
 """The exit code after which Pulumi's language host adds no "an unhandled error occurred"."""
 
 
-def read_args(history: History | None = None) -> GpuClusterArgs:
+def read_args(previous_state: PreviousState | None = None) -> GpuClusterArgs:
     """The stack's `gpu-cluster:` keys, all of them, so that a misspelt one is refused as `check` refuses it."""
     config = pulumi.Config(config_prefix())
     prefix = f"{config.name}:"
@@ -32,8 +32,8 @@ def read_args(history: History | None = None) -> GpuClusterArgs:
     root = Path(pulumi.get_root_directory() or Path.cwd())  # an inline Automation API program has none
     verdict = check_config(project_config, secret_keys, root, pulumi.get_stack())
     spec = verdict.parsed
-    ignored_keys = _keys_of_existing_objects(spec, history) if spec and history else set()
-    refuse(problem for problem in verdict.problems if problem.key not in ignored_keys)
+    ignored_keys = _keys_of_existing_objects(spec, previous_state) if spec and previous_state else set()
+    raise_errors(problem for problem in verdict.problems if problem.key not in ignored_keys)
     assert spec
     given = {field: getattr(spec, field) for field in spec.model_fields_set}
     secret_values = json.loads(project_config["secrets"]) if spec.secrets else {}
@@ -41,9 +41,9 @@ def read_args(history: History | None = None) -> GpuClusterArgs:
     return GpuClusterArgs(**given, **{key: config.get_secret(key) for key in SECRET_KEYS})
 
 
-def _keys_of_existing_objects(spec: StackSpec, history: History) -> set[str]:
+def _keys_of_existing_objects(spec: StackSpec, previous_state: PreviousState) -> set[str]:
     """The keys that name an undeclared Secret or ConfigMap which the running DeviceConfigs name already."""
-    running = [each.outputs.get("spec", {}) for each in history.resources if each.type.endswith(":DeviceConfig")]
+    running = [each.outputs.get("spec", {}) for each in previous_state.resources if each.type.endswith(":DeviceConfig")]
     in_use = {name for each in running for _, _, name in fields.named(each, "Secret", "ConfigMap")}
     return {problem.key for problem in set(undeclared_objects(spec)) - set(undeclared_objects(spec, in_use))}
 
@@ -56,9 +56,9 @@ def _text(value: object) -> str:
 def main() -> GpuCluster:
     """Creates the cluster that the stack's config describes, exports its outputs, and returns it."""
     try:
-        history = History("gpu")
-        with billing_on_refusal(history):
-            args = read_args(history)
+        previous_state = PreviousState("gpu")
+        with billing_on_refusal(previous_state):
+            args = read_args(previous_state)
         cluster = GpuCluster("gpu", args)
     except pulumi.RunError as error:
         # A unit test, or the caller of an inline program, expects the exception.

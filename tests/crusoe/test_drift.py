@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from pulumi_gpu_cluster.clouds.crusoe import pools
-from pulumi_gpu_cluster.clouds.crusoe.cloud_pools import CrusoeFleet
+from pulumi_gpu_cluster.clouds.crusoe.cloud_pools import CrusoePools
 from pulumi_gpu_cluster.clouds.crusoe.pool_providers import ClaimProvider, NodePoolProvider, NodesProvider
 from pulumi_gpu_cluster.state.stored import StoredResource
 
@@ -23,7 +23,7 @@ def stored(project, pool):
 
 
 def fleet(outputs):
-    found = CrusoeFleet([StoredResource("urn", CrusoeFleet.cloud.pool_type, outputs)])
+    found = CrusoePools([StoredResource("urn", CrusoePools.cloud.pool_type, outputs)])
     found.ask_cloud()
     return found
 

@@ -6,7 +6,7 @@ import pulumi
 from pulumi import dynamic
 
 from ..catalog.charts import NVIDIA_OPERATOR
-from ..component import Component, KubeResource, TextInput, check
+from ..component import Component, KubeResource, TextInput, report_problems
 from ..diagnosis.gate.expectation import Expectation
 from ..diagnosis.gate.wait import is_ready, show_progress, wait
 from ..kube import refuses_credentials
@@ -38,7 +38,7 @@ class ReadinessGate(Component):
     """
 
     def __init__(self, name: str, args: ReadinessGateArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        check(any_pool_problems(args.pool), opts)
+        report_problems(any_pool_problems(args.pool), opts)
         super().__init__("gpu-cluster:addons:ReadinessGate", name, None, opts)
         inputs = {
             "expects": Expectation.of(args.pool).model_dump(by_alias=True),

@@ -6,7 +6,7 @@ from typing import Any
 import pulumi
 from pulumi import dynamic
 
-from ..component import Component, TextInput, is_alone, stop
+from ..component import Component, TextInput, is_alone, raise_problem
 from ..errors import Problem
 from ..kube import CRDS, Kube, KubeError
 from ..providers.base import OneTimeStep, Properties
@@ -46,7 +46,7 @@ class PrerequisiteProvider(OneTimeStep):
         else:
             with Kube(props["kubeconfig"]) as kube:
                 if not kube.get(f"{CRDS}/{props['crd']}"):
-                    stop(props["key"], f"the cluster has no {props['crd']}", props["fix"])
+                    raise_problem(props["key"], f"the cluster has no {props['crd']}", props["fix"])
         return dynamic.CreateResult(props["crd"], {})
 
 
@@ -63,7 +63,7 @@ def _check_need(props: Properties) -> None:
         return
     message = f"this needs {props['needs']}, and the cluster has no {props['crd']}"
     if props["fatal"]:
-        stop(props["key"], message, props["fix"])
+        raise_problem(props["key"], message, props["fix"])
     pulumi.log.warn(str(Problem(props["key"], message, props["fix"])))
 
 

@@ -26,7 +26,7 @@ class Nodes:
     """Whether the cloud's last operation on the pool failed."""
 
 
-class Fleet(ABC):
+class CloudPools(ABC):
     """The node pools that a stack has in one cloud, for pricing them. It changes nothing in the cloud."""
 
     cloud: ClassVar[Cloud]

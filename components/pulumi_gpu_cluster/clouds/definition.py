@@ -30,7 +30,7 @@ class ImmutableKey:
     """Normalizes a pool's value, where several spellings mean the same. Default: the key's value."""
     kept_when_removed: bool = False
     """Whether removing the key leaves things as they are."""
-    may_be_respelt: bool = False
+    has_aliases: bool = False
     """Whether two different values can name the same thing, such as a project's name and its id."""
 
     def read(self, cluster: ClusterSpec, pool: GpuPool | None = None) -> object:
@@ -44,7 +44,7 @@ class ImmutableKey:
 class Cloud(ABC):
     """One value of `cluster.cloud`. Code outside the cloud's folder asks for these traits, and never for its name.
 
-    The components.py beside a subclass has `create_cluster` and, if the cloud creates nodes, `create_fleet`.
+    The components.py beside a subclass has `create_cluster` and, if the cloud creates nodes, `create_cloud_pools`.
     """
 
     name: str
@@ -133,13 +133,13 @@ class Cloud(ABC):
         """What an edit that keeps the cluster disrupts."""
         return ()
 
-    def is_borrowed(self, cluster: ClusterSpec) -> bool:
+    def is_existing(self, cluster: ClusterSpec) -> bool:
         """Whether the cluster outlives the stack."""
         return False
 
     def creates_cluster(self, cluster: ClusterSpec) -> bool:
         """Whether the first `pulumi up` starts from an empty cluster."""
-        return not self.is_borrowed(cluster)
+        return not self.is_existing(cluster)
 
     def keys_that_move(self, cluster: ClusterSpec) -> tuple[str, ...]:
         """The keys of `cluster` whose edit points the stack at another cluster."""

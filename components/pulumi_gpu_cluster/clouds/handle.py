@@ -12,7 +12,7 @@ from ..addons._kubernetes.registry_secret import Logins
 from ..addons.teams.spec import Members
 from ..catalog.charts import Chart
 from ..catalog.storage import CLASS_PREFIX
-from ..component import Component, TextInput, stop
+from ..component import Component, TextInput, raise_problem
 from ..spec.addons import Mirror
 from ..spec.cluster import ClusterSpec
 from ..spec.pools import GpuPool
@@ -100,11 +100,15 @@ class Cluster(Component, ABC):
 
     def add_storage(self, name: str, volume: str, keep: bool, opts: pulumi.ResourceOptions) -> StorageClass:
         """A class of the cloud's shared storage for the volume of this name. With `keep` the storage outlives it."""
-        stop(name, "the stack knows no shared storage of this cluster", "name a class that offers ReadWriteMany")
+        raise_problem(
+            name, "the stack knows no shared storage of this cluster", "name a class that offers ReadWriteMany"
+        )
 
     def find_storage(self, name: str, volume: str, existing: str, opts: pulumi.ResourceOptions) -> StorageClass:
         """A class for shared storage of the cloud that exists already, with the `source` that mounts that storage."""
-        stop(name, "the stack knows no shared storage of this cluster", "name the PersistentVolume's storageClass")
+        raise_problem(
+            name, "the stack knows no shared storage of this cluster", "name the PersistentVolume's storageClass"
+        )
 
     def _in_cluster(self, opts: pulumi.ResourceOptions) -> pulumi.ResourceOptions:
         """Options for an object of a fixed name, which a replacement cannot create while the old one is there."""

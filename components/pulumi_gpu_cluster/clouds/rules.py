@@ -20,7 +20,7 @@ def cluster_problems(cloud: str, cluster: ClusterSpec, pools: Sequence[GpuPool])
     for pool in pools:
         yield from _placement_problems(cloud, pool)
     yield from kubernetes_problems(cluster.version)
-    yield from cluster.traits.problems(cluster, pools)
+    yield from cluster.cloud_definition.problems(cluster, pools)
     yield from any_pool_problems(*pools)
 
 
@@ -34,7 +34,9 @@ def _placement_problems(cloud: str, pool: GpuPool) -> Iterator[Problem]:
     creates_nodes = clouds_by_name()[cloud].creates_nodes
     if pool.cloud != cloud:
         # Any cloud's nodes can be labelled, and a pool of no cloud can be ordered if it needs nothing from the catalog.
-        spelt_out = not pool.traits.creates_nodes and pool.instance_type and not (pool.spot or pool.infiniband)
+        spelt_out = (
+            not pool.cloud_definition.creates_nodes and pool.instance_type and not (pool.spot or pool.infiniband)
+        )
         works = not creates_nodes or bool(spelt_out)
         yield Problem(pool.key, f"this pool is for {pool.cloud}", f'create it with cloud="{cloud}"', warning=works)
     pool_keys = {name: each.pool_keys for name, each in clouds_by_name().items()}

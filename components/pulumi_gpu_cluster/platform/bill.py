@@ -8,25 +8,25 @@ import pulumi
 
 from ..addons.bill import BillNotice, BillProvider
 from ..catalog.instances import find_instance_type
-from ..clouds.cloud_pools import Fleet, Nodes
+from ..clouds.cloud_pools import CloudPools, Nodes
 from ..clouds.handle import Cluster
 from ..component import Component
 from ..spec.pools import SYSTEM_POOL
 from ..spec.stack import StackSpec
 from ..stackfile.cost import add_on_charges, charges, total
 from ..state.run_end import after_deletions
-from .previous_state import History
+from .previous_state import PreviousState
 from .removal import pulumi_command, removal_advice
 
 
 @contextmanager
-def billing_on_refusal(history: History) -> Iterator[None]:
+def billing_on_refusal(previous_state: PreviousState) -> Iterator[None]:
     """Logs the bill if the stack file is refused. There is no provider yet, so the figures come from the state."""
     try:
         yield
     except pulumi.RunError:
-        if history.fleet:
-            Bill(history.fleet, None, history).log()
+        if previous_state.cloud_pools:
+            Bill(previous_state.cloud_pools, None, previous_state).log()
         raise
 
 
@@ -46,37 +46,43 @@ def add_hooks(
 class Bill:
     """Reports a stack's billed resources, so that its last message is true wherever the run stops."""
 
-    def __init__(self, fleet: Fleet, stack: StackSpec | None, history: History) -> None:
+    def __init__(self, cloud_pools: CloudPools, stack: StackSpec | None, previous_state: PreviousState) -> None:
         """`stack` has the user's own prices; it is None where the file is refused."""
-        self._fleet, self._cloud, self._stack = fleet, fleet.cloud, stack
-        self._history = history
-        self._has_cluster = bool(fleet.cluster)
+        self._cloud_pools, self._cloud, self._stack = cloud_pools, cloud_pools.cloud, stack
+        self._previous_state = previous_state
+        self._has_cluster = bool(cloud_pools.cluster)
         self._parent: pulumi.Resource | None = None
         self._orders: dict[str, Nodes] = {}
         """The most that each pool may bill whose request has been sent, until the cloud has said what came of it."""
-        self.leaving = [name for name in history.pools if stack and name in fleet.pools and name not in stack.pools]
+        self.leaving = [
+            name for name in previous_state.pools if stack and name in cloud_pools.pools and name not in stack.pools
+        ]
         """The pools that have left the file and are still in the state."""
 
     def start(self, parent: pulumi.Resource) -> None:
         """Asks the cloud what runs and logs the bill, now and again once the pools that left the file are deleted."""
         self._parent = parent
-        self._fleet.sign_in(parent)
-        self._fleet.ask_cloud()
+        self._cloud_pools.sign_in(parent)
+        self._cloud_pools.ask_cloud()
         self.log()
         if self._leaving() and not pulumi.runtime.is_dry_run():
             after_deletions(self._log_from_cloud)
 
     def log(self, event: str = "") -> None:
-        statement = self._describe(self._fleet.pools | self._orders, self._has_cluster, self._orders)
+        statement = self._describe(self._cloud_pools.pools | self._orders, self._has_cluster, self._orders)
         if not statement:
             return
-        advice = removal_advice(self._history.name, self._stack, self._fleet, self._leaving()) if self._stack else ()
+        advice = (
+            removal_advice(self._previous_state.name, self._stack, self._cloud_pools, self._leaving())
+            if self._stack
+            else ()
+        )
         pulumi.info("\n".join([f"{event}Billing now: {statement}", *advice, f"To end it: {pulumi_command('destroy')}"]))
 
     def log_around_requests(self) -> list[pulumi.ResourceTransformation]:
         """Transformations that log the bill before each request for the cluster or a pool, and after each pool's."""
-        before = pulumi.ResourceHook(f"{self._history.urn}-before", self._before_request)
-        after = pulumi.ResourceHook(f"{self._history.urn}-after", self._after_request)
+        before = pulumi.ResourceHook(f"{self._previous_state.urn}-before", self._before_request)
+        after = pulumi.ResourceHook(f"{self._previous_state.urn}-after", self._after_request)
         return [
             add_hooks(
                 pulumi.ResourceHookBinding(before_create=[before], before_update=[before]),
@@ -84,7 +90,7 @@ class Bill:
             ),
             add_hooks(
                 pulumi.ResourceHookBinding(after_create=[after], after_update=[after]),
-                lambda args: args.type_ == self._fleet.nodes_type,
+                lambda args: args.type_ == self._cloud_pools.nodes_type,
             ),
         ]
 
@@ -95,35 +101,37 @@ class Bill:
             """For the stack as it will be."""
             stack = self._stack
             assert stack
-            self._fleet.location = location  # the file need not name a borrowed cluster's
+            self._cloud_pools.location = location  # the file need not name a borrowed cluster's
             nodes = _system_pool(stack)
             for pool in stack.all_pools:
                 nodes[pool.name] = Nodes(pool.machine_type, pool.nodes.min, pool.nodes.max)
             given_up = ", ".join(f"volumes.{name}" for name, volume in stack.volumes.items() if not volume.keep)
             lines = [
-                f"Deleting what bills: {self._describe(nodes, not stack.cluster.borrowed)}",
+                f"Deleting what bills: {self._describe(nodes, not stack.cluster.is_existing)}",
                 *([f"Volumes stay, but for those with `keep: false`: {given_up or 'none'}"] if stack.volumes else []),
                 f"If this run fails, they bill on until this succeeds: {pulumi_command('destroy')}",
-                *self._fleet.destroy_advice(stack.cluster),
+                *self._cloud_pools.destroy_advice(stack.cluster),
             ]
             return "\n".join(lines)
 
         text = pulumi.Output.from_input(cluster.location).apply(describe)
         leaving = [
-            f"{self._line(name, self._fleet.pools[name])}, which left the file, unless a run has deleted it since"
+            f"{self._line(name, self._cloud_pools.pools[name])}, which left the file, unless a run has deleted it since"
             for name in self._leaving()
         ]
         # The command that deletes those targets this too, so it may not need a pool that a failed run did not create.
-        history = self._history
-        missing = [name for name in history.pools if not history.find(self._cloud.pool_type, f"{name}-pool")]
+        previous_state = self._previous_state
+        missing = [
+            name for name in previous_state.pools if not previous_state.find(self._cloud.pool_type, f"{name}-pool")
+        ]
         after = [pool for name, pool in pools.items() if not (leaving and name in missing)]
         options = parent.child(depends_on=[cluster, *after], protect=False)
-        BillNotice(BillProvider(), f"{self._history.name}-bill", {"text": text, "leaving": leaving}, options)
+        BillNotice(BillProvider(), f"{self._previous_state.name}-bill", {"text": text, "leaving": leaving}, options)
 
     def _before_request(self, args: pulumi.ResourceHookArgs) -> None:
         if args.type == self._cloud.pool_type:
-            name, nodes = self._fleet.ordered(args.new_inputs or {})
-            previous = self._fleet.pools.get(name)
+            name, nodes = self._cloud_pools.ordered(args.new_inputs or {})
+            previous = self._cloud_pools.pools.get(name)
             if previous and previous.instance_type == nodes.instance_type:
                 nodes = replace(nodes, count=max(nodes.count, previous.count), most=max(nodes.most, previous.count))
             if nodes != previous:
@@ -131,28 +139,28 @@ class Bill:
                 self.log(f"Ordering the pool {name}. ")
         elif not self._has_cluster and self._stack:
             self._has_cluster = True
-            self._fleet.pools |= _system_pool(self._stack)
+            self._cloud_pools.pools |= _system_pool(self._stack)
             self.log("Ordering the cluster. ")
 
     def _after_request(self, args: pulumi.ResourceHookArgs) -> None:
-        name, _ = self._fleet.ordered(args.new_inputs or {})
-        before = self._fleet.pools | self._orders
-        self._fleet.sign_in(self._parent)  # a token may not last as long as a pool takes
-        if not self._fleet.ask_cloud():
+        name, _ = self._cloud_pools.ordered(args.new_inputs or {})
+        before = self._cloud_pools.pools | self._orders
+        self._cloud_pools.sign_in(self._parent)  # a token may not last as long as a pool takes
+        if not self._cloud_pools.ask_cloud():
             return
         was_ordered = self._orders.pop(name, None)
-        if was_ordered or self._fleet.pools | self._orders != before:
+        if was_ordered or self._cloud_pools.pools | self._orders != before:
             self.log(f"The pool {name} has changed. ")
 
     def _log_from_cloud(self) -> None:
-        before = self._fleet.pools.copy()
-        if self._fleet.ask_cloud() and self._fleet.pools != before:
+        before = self._cloud_pools.pools.copy()
+        if self._cloud_pools.ask_cloud() and self._cloud_pools.pools != before:
             self.log()
 
     def _leaving(self) -> list[str]:
         """The pools that have left the file, still bill, and are the stack's to delete."""
-        billing = {name for name, nodes in self._fleet.pools.items() if nodes.most}
-        return [name for name in self.leaving if name in billing and self._fleet.delete_command(name)]
+        billing = {name for name, nodes in self._cloud_pools.pools.items() if nodes.most}
+        return [name for name in self.leaving if name in billing and self._cloud_pools.delete_command(name)]
 
     def _line(self, name: str, nodes: Nodes) -> str:
         price = self._price(name, nodes)
@@ -192,7 +200,7 @@ class Bill:
         return "\n".join([f"{amount}, besides any disks, load balancers and registry", *lines])
 
     def _price(self, name: str, nodes: Nodes) -> float | None:
-        stack, location = self._stack, self._fleet.location
+        stack, location = self._stack, self._cloud_pools.location
         if stack:
             location = location or stack.cluster.location
             key = "cluster.systemPool" if name == SYSTEM_POOL else f"pools.{name}"
@@ -205,4 +213,4 @@ class Bill:
 
 def _system_pool(stack: StackSpec) -> dict[str, Nodes]:
     cluster, count = stack.cluster, stack.cluster.system_pool.nodes
-    return {} if cluster.borrowed else {SYSTEM_POOL: Nodes(cluster.system_instance_type, count, count)}
+    return {} if cluster.is_existing else {SYSTEM_POOL: Nodes(cluster.system_instance_type, count, count)}

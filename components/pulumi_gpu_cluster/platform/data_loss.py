@@ -10,7 +10,7 @@ from ..addons.volumes.claim import Claim, loss
 from ..addons.volumes.components import owner_label
 from ..addons.volumes.provider import CLAIM_TYPE
 from ..clouds.handle import Cluster
-from ..component import refuse, stop
+from ..component import raise_errors, raise_problem
 from ..errors import Problem
 from ..kube import Kube, KubeError
 from ..kube.volume_claims import cluster_data, cluster_loss, volume_claims
@@ -19,7 +19,7 @@ from ..stackfile.addons import planned_namespaces
 from ..stackfile.cost import charges, total
 from ..state.stored import StoredResource, stack_name, stored_resources
 from .bill import add_hooks
-from .previous_state import COMPONENT_TYPE, History
+from .previous_state import COMPONENT_TYPE, PreviousState
 from .teardown import DATA_KEEPER_TYPE, DataKeeper, DataKeeperProvider
 
 _UPDATE_FIRST = "run `pulumi up` once without this edit; from then on the stack keeps such a namespace by itself"
@@ -28,29 +28,31 @@ _UPDATE_FIRST = "run `pulumi up` once without this edit; from then on the stack 
 class DataGuard:
     """Checks the cluster and the namespaces that this run would delete for volume claims."""
 
-    def __init__(self, stack: StackSpec, history: History) -> None:
-        self._stack, self._history = stack, history
-        kept = {each.outputs["name"] for each in history.resources if each.type == KEEPER_TYPE}
+    def __init__(self, stack: StackSpec, previous_state: PreviousState) -> None:
+        self._stack, self._previous_state = stack, previous_state
+        kept = {each.outputs["name"] for each in previous_state.resources if each.type == KEEPER_TYPE}
         self._planned = {namespace.name: namespace for namespace in planned_namespaces(stack)}
-        ours = [each for each in history.resources if each.parent_types[-1] != COMPONENT_TYPE]  # not the user's own
+        ours = [
+            each for each in previous_state.resources if each.parent_types[-1] != COMPONENT_TYPE
+        ]  # not the user's own
         self._stored = stored_namespaces(ours)
         staying = kept | self._planned.keys()
         self._to_delete = {name: each for name, each in self._stored.items() if name not in staying}
-        self._removed = [claim for claim in _volumes_in(history) if claim.name not in stack.volumes]
+        self._removed = [claim for claim in _volumes_in(previous_state) if claim.name not in stack.volumes]
 
     def check_with_stored_credentials(self) -> None:
         """Checks before anything changes, using the kubeconfig in the state."""
-        refuse(self._owner_changes())
-        fleet, kubeconfig = self._history.fleet, self._history.kubeconfig
+        raise_errors(self._owner_changes())
+        cloud_pools, kubeconfig = self._previous_state.cloud_pools, self._previous_state.kubeconfig
         if not kubeconfig:
             return
-        key = fleet.cluster_deleted_by(self._stack.cluster) if fleet else None
+        key = cloud_pools.cluster_deleted_by(self._stack.cluster) if cloud_pools else None
         if key:
-            refuse(filter(None, [cluster_loss(lambda: Kube(kubeconfig, timeout=10), key)]))
+            raise_errors(filter(None, [cluster_loss(lambda: Kube(kubeconfig, timeout=10), key)]))
             self._to_delete, self._removed = {}, []
-        refuse(self._protected_namespaces())
+        raise_errors(self._protected_namespaces())
         with suppress(KubeError):  # the stored credentials may have expired
-            refuse(self._claims_lost(kubeconfig))
+            raise_errors(self._claims_lost(kubeconfig))
             self._to_delete, self._removed = {}, []
 
     def check_with_new_credentials(self, kubeconfig: pulumi.Output[str]) -> None:
@@ -58,22 +60,25 @@ class DataGuard:
 
         def check(text: str) -> None:
             try:
-                refuse(self._claims_lost(text))
+                raise_errors(self._claims_lost(text))
             except KubeError as error:
                 names = ", ".join([*self._to_delete, *(claim.key for claim in self._removed)])
                 message = f"this edit deletes {names}, and the cluster cannot say what they hold: {error}"
-                refuse([Problem("", message, "try again once it answers")])
+                raise_errors([Problem("", message, "try again once it answers")])
 
         if self._to_delete or self._removed:
             kubeconfig.apply(check)
 
     def refuse_forced_replacements(self) -> list[pulumi.ResourceTransformation]:
         """Makes `--replace` fail for a resource whose deletion would take data along. No diff sees that flag."""
-        kubeconfig, stored = self._history.kubeconfig, {each.urn: each for each in self._history.resources}
+        kubeconfig, stored = (
+            self._previous_state.kubeconfig,
+            {each.urn: each for each in self._previous_state.resources},
+        )
         if not kubeconfig:
             return []
-        fleet = self._history.fleet
-        types = {NAMESPACE_TYPE, DATA_KEEPER_TYPE, *(fleet.cloud.data_types if fleet else ())}
+        cloud_pools = self._previous_state.cloud_pools
+        types = {NAMESPACE_TYPE, DATA_KEEPER_TYPE, *(cloud_pools.cloud.data_types if cloud_pools else ())}
 
         def refuse_if_it_holds_data(args: pulumi.ResourceHookArgs) -> None:
             old = stored.get(args.urn)
@@ -83,10 +88,10 @@ class DataGuard:
                 is_namespace = old.type == NAMESPACE_TYPE
                 data = volume_claims(kube, old.outputs["metadata"]["name"]) if is_namespace else cluster_data(kube)
                 if data:
-                    stop(old.name, f"replacing this could delete {data}", "leave it out of --replace")
+                    raise_problem(old.name, f"replacing this could delete {data}", "leave it out of --replace")
 
         options = pulumi.ResourceHookOptions(on_dry_run=True)
-        hook = pulumi.ResourceHook(f"{self._history.urn}-keeps-data", refuse_if_it_holds_data, options)
+        hook = pulumi.ResourceHook(f"{self._previous_state.urn}-keeps-data", refuse_if_it_holds_data, options)
         return [add_hooks(pulumi.ResourceHookBinding(before_create=[hook]), lambda args: args.type_ in types)]
 
     def _owner_changes(self) -> Iterator[Problem]:
@@ -117,7 +122,9 @@ class DataGuard:
                     yield Problem("", message, fix)
 
 
-def create_keeper(stack: StackSpec, cluster: Cluster, history: History, opts: pulumi.ResourceOptions) -> DataKeeper:
+def create_keeper(
+    stack: StackSpec, cluster: Cluster, previous_state: PreviousState, opts: pulumi.ResourceOptions
+) -> DataKeeper:
     """Declares the resource that guards the data in a destroy, for which no program runs."""
     in_state = {str(Claim(**each.outputs["claim"])) for each in stored_resources() if each.type == CLAIM_TYPE}
     lines = [charge for charge in charges(stack) if not charge.key.startswith("pools.")]
@@ -125,20 +132,20 @@ def create_keeper(stack: StackSpec, cluster: Cluster, history: History, opts: pu
     bill = [f"  {charge.key}: {price}" for charge, price in zip(lines, prices, strict=True)]
     props = {
         "volumes": {f"{volume.namespace}/{name}": volume.keep for name, volume in stack.volumes.items()},
-        "others": sorted(in_state - set(map(str, _volumes_in(history)))),
+        "others": sorted(in_state - set(map(str, _volumes_in(previous_state)))),
         "owner": owner_label(),
         "lasting": cluster.lasting_storage if cluster.owner else False,
         "metered": bool(stack.needs_meter),
         "bill": "\n".join([f"${total(lines).low:,.2f} an hour, besides any disks, load balancers and registry", *bill]),
         "stack": stack_name(),
     }
-    return DataKeeper(DataKeeperProvider(), f"{history.name}-data", cluster.kubeconfig, props, opts)
+    return DataKeeper(DataKeeperProvider(), f"{previous_state.name}-data", cluster.kubeconfig, props, opts)
 
 
-def _volumes_in(history: History) -> Iterator[Claim]:
+def _volumes_in(previous_state: PreviousState) -> Iterator[Claim]:
     """Those that the stack file declared, and not a program's own."""
-    for each in history.resources:
-        if each.type == CLAIM_TYPE and history.role(each) == f"{each.outputs['claim']['name']}-claim":
+    for each in previous_state.resources:
+        if each.type == CLAIM_TYPE and previous_state.role(each) == f"{each.outputs['claim']['name']}-claim":
             yield Claim(**each.outputs["claim"])
 
 

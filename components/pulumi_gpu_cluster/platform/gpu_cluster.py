@@ -17,7 +17,7 @@ from ..addons.skypilot.components import SkyPilotKit
 from ..addons.teams.components import Team
 from ..addons.volumes.components import Volume
 from ..clouds.handle import Cluster, ClusterRequest
-from ..component import Component, refuse, show_warnings, stop
+from ..component import Component, raise_errors, raise_problem, show_warnings
 from ..errors import Problem
 from ..lazy import components_of
 from ..spec.pools import GpuPool
@@ -31,19 +31,19 @@ from .data_loss import DataGuard
 from .exports import export_early
 from .outputs import GpuClusterOutputs
 from .preflight import preflight
-from .previous_state import COMPONENT_TYPE, History, fleet_of
+from .previous_state import COMPONENT_TYPE, PreviousState, cloud_pools_of
 from .stages import Resources, Stages, in_cluster
 
 _EXPORTED_EVEN_IF_EMPTY = ("teams", "workerSizes", "jobs")
 
 
-def _validate(args: GpuClusterArgs, history: History) -> list[Problem]:
+def _validate(args: GpuClusterArgs, previous_state: PreviousState) -> list[Problem]:
     """Raises the stack's errors, or returns its warnings."""
     given = {"registryPassword": args.registry_password, "kubeconfig": args.kubeconfig}
     secret_keys = [key for key, value in given.items() if value]
     problems = list(dict.fromkeys(stack_problems(args, secret_keys)))
-    with billing_on_refusal(history):
-        refuse(map(for_this_stack, [*problems, *secrets.missing(args, secret_keys)]))
+    with billing_on_refusal(previous_state):
+        raise_errors(map(for_this_stack, [*problems, *secrets.missing(args, secret_keys)]))
     return [*problems, *(replace(problem, warning=True) for problem in undeclared_objects(args))]
 
 
@@ -89,17 +89,17 @@ class GpuCluster(Component):
         before_device_configs: Callable[[pulumi.ResourceOptions], Sequence[pulumi.Resource]] | None = None,
     ) -> None:
         self._prefix, self._args = name, args
-        history = History(name, opts)
-        warnings = _validate(args, history)
+        previous_state = PreviousState(name, opts)
+        warnings = _validate(args, previous_state)
         users_own = None
         if before_device_configs:
             users_own = partial(self._declare_users_own, before_device_configs, opts.parent if opts else None)
             warnings = [each for each in warnings if each.key != "amd.metrics.serviceMonitor"]  # it may bring the CRD
-        fleet = history.fleet or fleet_of(args.cluster.traits, [])
-        bill = Bill(fleet, args, history) if fleet else None  # None where no cloud bills the stack
-        guard = DataGuard(args, history)
+        cloud_pools = previous_state.cloud_pools or cloud_pools_of(args.cluster.cloud_definition, [])
+        bill = Bill(cloud_pools, args, previous_state) if cloud_pools else None  # None where no cloud bills the stack
+        guard = DataGuard(args, previous_state)
         hooks = [*guard.refuse_forced_replacements(), *(bill.log_around_requests() if bill else [])]
-        own = pulumi.ResourceOptions(transformations=[history.track, *hooks])
+        own = pulumi.ResourceOptions(transformations=[previous_state.track, *hooks])
         super().__init__(COMPONENT_TYPE, name, None, pulumi.ResourceOptions.merge(opts, own))
         show_warnings(warnings, self)
         if bill:
@@ -112,22 +112,22 @@ class GpuCluster(Component):
         guard.check_with_new_credentials(self.kubeconfig)
 
         stages = Stages(name, args, self.cluster, self)
-        checks = preflight(args, history, self.kubeconfig, self.child(protect=False))
+        checks = preflight(args, previous_state, self.kubeconfig, self.child(protect=False))
         # Where each pool depends on those before it, a new one that fails must not hold up the others. The order may
         # never change: `--target` fails if the state has a dependency that the program has reversed.
-        order = [*dict.fromkeys([*history.pools, *args.gpu_pools])]
+        order = [*dict.fromkeys([*previous_state.pools, *args.gpu_pools])]
         pools = [pool for pool in order if pool in args.pools]
         if args.cluster.gpu_nodes_only:
-            checks = [*checks, *stages.keep_data(history)]
+            checks = [*checks, *stages.keep_data(previous_state)]
             nodes = {pool: self._add_pool(pool, [self.cluster, *checks]) for pool in pools}
             software = stages.before_pools([self.cluster, *nodes.values()], users_own)
             before_gate = {pool: [nodes[pool], *software[pool]] for pool in nodes}
         else:
             software = stages.before_pools([self.cluster], users_own)
-            checks = [*checks, *stages.keep_data(history)]
+            checks = [*checks, *stages.keep_data(previous_state)]
             nodes = {pool: self._add_pool(pool, [*software[pool], *checks]) for pool in pools}
             before_gate = {pool: [nodes[pool]] for pool in nodes}
-        if bill and args.cluster.traits.creates_nodes:
+        if bill and args.cluster.cloud_definition.creates_nodes:
             bill.create_destroy_notice(self, self.cluster, nodes)
         self.cluster.prepare_destroy(name, self.child(depends_on=[*nodes.values()], protect=False))
         gates = {pool.key: self._create_gate(pool, before_gate[pool.name]) for pool in args.all_pools}
@@ -137,7 +137,7 @@ class GpuCluster(Component):
         # Not the last stage's outputs, which would keep these out of the state wherever a gate fails.
         stored = outputs | stages.outputs | {"poolOrder": [pool for pool in order if pool in {*pools, *leaving}]}
         steps = stages.after_gates(gates)
-        self.register_outputs(stored | {"children": sorted(history.children)})
+        self.register_outputs(stored | {"children": sorted(previous_state.children)})
         self.gates = {pool.name: steps[pool.key] for pool in args.all_pools}
         self.teams, self.jobs = stages.installed("teams", Team), stages.installed("jobs", GpuJob)
         self.volumes, self.services = stages.installed("volumes", Volume), stages.installed("services", GpuService)
@@ -150,7 +150,7 @@ class GpuCluster(Component):
         export_early(self.outputs)
 
     def _create_cluster(self) -> Cluster:
-        args, cloud = self._args, self._args.cluster.traits
+        args, cloud = self._args, self._args.cluster.cloud_definition
         given = {key: getattr(args.cluster, key) for key in args.cluster.model_fields_set}
         given["pools"] = args.all_pools
         if args.amd.install == "managed" and "amd" in cloud.managed_add_ons:
@@ -168,10 +168,12 @@ class GpuCluster(Component):
         parent: pulumi.Resource | None,
         after: Resources,
     ) -> Resources:
-        """They are this component's siblings, since History takes its children in the state for the stack's own."""
+        """They are this component's siblings, since PreviousState takes its children in the state for the stack's own."""
         declared = declare(pulumi.ResourceOptions(parent=parent, providers=[self.provider], depends_on=after))
         if not isinstance(declared, Sequence) or not all(isinstance(each, pulumi.Resource) for each in declared):
-            stop("before_device_configs", "it returned no list of resources", "return those to wait for: `[chart]`")
+            raise_problem(
+                "before_device_configs", "it returned no list of resources", "return those to wait for: `[chart]`"
+            )
         return list(declared)
 
     def _add_pool(self, pool: str, after: Resources) -> pulumi.Resource:

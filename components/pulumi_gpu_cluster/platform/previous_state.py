@@ -5,7 +5,7 @@ from typing import Any
 
 import pulumi
 
-from ..clouds.cloud_pools import Fleet
+from ..clouds.cloud_pools import CloudPools
 from ..clouds.definition import Cloud
 from ..lazy import components_of
 from ..spec.cloud_name import clouds_by_name
@@ -15,12 +15,12 @@ from ..state.urns import possible_urns
 COMPONENT_TYPE = "gpu-cluster:index:GpuCluster"
 
 
-def fleet_of(cloud: Cloud, stored: list[StoredResource]) -> Fleet | None:
+def cloud_pools_of(cloud: Cloud, stored: list[StoredResource]) -> CloudPools | None:
     """None on a cloud that bills the stack for nothing."""
-    return components_of(cloud).create_fleet(stored) if cloud.creates_nodes else None
+    return components_of(cloud).create_cloud_pools(stored) if cloud.creates_nodes else None
 
 
-class History:
+class PreviousState:
     """The resources and outputs that the state holds for one GpuCluster, under its URN or an alias.
 
     Create it before the component, with the component's name and options.
@@ -43,7 +43,7 @@ class History:
         """The type and role of each direct child, stored or declared. The component's outputs must record them."""
         clouds = [each.type.split(":")[1] for each in children if self.role(each) == "cluster"]
         cloud = next((clouds_by_name()[each] for each in clouds if each in clouds_by_name()), None)
-        self.fleet = fleet_of(cloud, self.resources) if cloud else None
+        self.cloud_pools = cloud_pools_of(cloud, self.resources) if cloud else None
 
     @property
     def pools(self) -> list[str]:

@@ -7,7 +7,7 @@ a skipped resource depends on one that it deletes. So the commands target the po
 import shlex
 from collections.abc import Iterable, Iterator
 
-from ..clouds.cloud_pools import Fleet
+from ..clouds.cloud_pools import CloudPools
 from ..spec.stack import StackSpec
 from ..state.stored import stack_name
 
@@ -16,25 +16,27 @@ def pulumi_command(*args: str) -> str:
     return shlex.join(["pulumi", *args, "--stack", stack_name()])
 
 
-def removal_advice(prefix: str, stack: StackSpec, fleet: Fleet, leaving: list[str]) -> Iterator[str]:
+def removal_advice(prefix: str, stack: StackSpec, cloud_pools: CloudPools, leaving: list[str]) -> Iterator[str]:
     """The bill's lines on the pools that have left the file, and on those that are larger than it allows."""
-    resized = [pool.name for pool in stack.all_pools if fleet.exceeds(pool)]
+    resized = [pool.name for pool in stack.all_pools if cloud_pools.exceeds(pool)]
     surplus = [*(f"the pool {name}" for name in leaving), *(f"part of the pool {name}" for name in resized)]
     if not surplus:
         return
     yield f"No longer in the file, and billing until Pulumi removes it: {', '.join(surplus)}. If this run fails, run:"
-    if leaving and fleet.chains_pools:
+    if leaving and cloud_pools.chains_pools:
         # Pulumi deletes nothing that an untargeted resource depends on. A pool that would grow is left out.
-        resized = [pool.name for pool in stack.all_pools if fleet.runs(pool)]
+        resized = [pool.name for pool in stack.all_pools if cloud_pools.runs(pool)]
     if resized:
-        names = (f"**NodePool**::{prefix}-{name}{suffix}" for name in resized for suffix in fleet.resizing_suffixes)
+        names = (
+            f"**NodePool**::{prefix}-{name}{suffix}" for name in resized for suffix in cloud_pools.resizing_suffixes
+        )
         yield f"  {pulumi_command('up', *_targets(names))}"
     if leaving:
         pools = [f"**NodePool::{prefix}-{name}" for name in leaving]
-        records = [f"**::{prefix}{suffix}" for suffix in ("-bill", *fleet.after_all_pools)]
+        records = [f"**::{prefix}{suffix}" for suffix in ("-bill", *cloud_pools.after_all_pools)]
         yield f"  {pulumi_command('up', *_targets([*pools, *records]), '--target-dependents')}"
         yield "If that cannot delete it, as a new pool is still to be made or work has yet to move there:"
-        yield from (f"  {fleet.delete_command(name)}" for name in leaving)
+        yield from (f"  {cloud_pools.delete_command(name)}" for name in leaving)
 
 
 def _targets(globs: Iterable[str]) -> list[str]:

@@ -15,7 +15,7 @@ from ..lazy import components_of
 from ..stackfile.addons import used_add_ons
 from .args import GpuClusterArgs
 from .data_loss import create_keeper
-from .previous_state import History
+from .previous_state import PreviousState
 from .teardown import ANCHOR_LABEL
 
 Resources = list[pulumi.Resource]
@@ -69,13 +69,13 @@ class Stages:
             own.get(key, shared).append(resource)
         return {pool.name: [*shared, *own[pool.key]] for pool in pools}
 
-    def keep_data(self, history: History) -> Resources:
+    def keep_data(self, previous_state: PreviousState) -> Resources:
         """Declares what a destroy reaches after the GPU pools, and before all that is declared so far.
 
         Returns what the pools must depend on.
         """
         options = self._parent.child(depends_on=self._declared, protect=False)
-        keeper = create_keeper(self._stack, self._cluster, history, options)
+        keeper = create_keeper(self._stack, self._cluster, previous_state, options)
         if not self._of(Stage.AFTER_GATE):
             return [keeper]
         # Jobs and tests come after the pools, so a destroy would need the API server before it reached the pools.

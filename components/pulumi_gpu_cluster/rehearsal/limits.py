@@ -22,7 +22,7 @@ class NotSimulated(Refusal):
 
 def require_same_cluster(before: ClusterSpec, after: ClusterSpec) -> None:
     """A cluster of the stack's own can be replaced, but another cloud or another's cluster cannot appear."""
-    moved = edited(before, after, "cloud", *before.traits.keys_that_move(before))
+    moved = edited(before, after, "cloud", *before.cloud_definition.keys_that_move(before))
     if moved:
         what = f"a move to another cloud or cluster (cluster.{moved[0]})"
         raise NotSimulated(what, "rehearse the new file by itself; `gpu-cluster check --base` tells what a move costs")
@@ -33,7 +33,7 @@ class Limits:
 
     def __init__(self, cluster: ClusterSpec) -> None:
         self._cloud = cluster.cloud
-        self._clusters = {"the one that exists"} if cluster.borrowed else set()
+        self._clusters = {"the one that exists"} if cluster.is_existing else set()
 
     def check(self, event: dict[str, Any]) -> None:
         step = event.get("resourcePreEvent", {}).get("metadata")

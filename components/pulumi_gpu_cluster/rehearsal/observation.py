@@ -62,8 +62,8 @@ def bill(rehearsal: Rehearsal) -> list[Charge]:
     """What the simulated cloud bills for now, at the stack file's prices or else the catalog's."""
     cluster = rehearsal.spec.cluster
     prices = {line.instance_type.lower(): line.price for line in charges(rehearsal.spec) if line.from_file}
-    prices["control plane"] = cluster.traits.control_plane_price(cluster)
-    if storage := cluster.traits.shared_storage:
+    prices["control plane"] = cluster.cloud_definition.control_plane_price(cluster)
+    if storage := cluster.cloud_definition.shared_storage:
         prices[SHARED_GIB.lower()] = storage.monthly_price / HOURS_A_MONTH
     lines = []
     for item, count in sorted(rehearsal.cloud.billed().items()):

@@ -21,7 +21,7 @@ from ..spec.stack import PROJECT, SECRET_KEYS, StackSpec
 from ..stackfile.addons import CHARTS
 from ..stackfile.project import project_file, project_name
 from ..stackfile.reading import StackFile, check_content, check_file
-from ..stackfile.validation import Verdict, validate
+from ..stackfile.validation import ValidationResult, validate
 from .cluster import SimulatedCluster
 from .config import is_harmless, names_kubeconfig, project_config
 from .engine import Engine, Result, Run
@@ -175,7 +175,7 @@ class Rehearsal:
         }
         if isinstance(config.get("ledgerFile"), str):
             rehearsed["ledgerFile"] = str(self._folder / Path(config["ledgerFile"]).expanduser())
-        if self.spec.cluster.traits.needs_kubeconfig:
+        if self.spec.cluster.cloud_definition.needs_kubeconfig:
             cluster = config["cluster"]
             rehearsed["cluster"] = {key: cluster[key] for key in cluster if key not in ("kubeconfigFile", "context")}
         prefix, stored = self._prefix, self._stored_config()
@@ -282,7 +282,7 @@ class Rehearsal:
             self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(self._program), self.env.get("PYTHONPATH")]))
         (self.project / "__main__.py").write_text(program)
         self.pulumi("stack", "init", self.stack).check()
-        if self.spec.cluster.traits.needs_kubeconfig:
+        if self.spec.cluster.cloud_definition.needs_kubeconfig:
             self.set_secret("kubeconfig", self.cluster.start())
         self.configure(self.config)
 
@@ -294,7 +294,7 @@ class Rehearsal:
         return document
 
 
-def _valid(verdict: Verdict) -> tuple[StackSpec, StackFile]:
+def _valid(verdict: ValidationResult) -> tuple[StackSpec, StackFile]:
     if not (verdict.spec and verdict.file):
         raise Refusal(*verdict.errors)
     return verdict.spec, verdict.file

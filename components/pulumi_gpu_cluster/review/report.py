@@ -10,7 +10,7 @@ from ..errors import Problem, warn
 from ..spec.stack import StackSpec
 from ..stackfile.project import project_file, project_name
 from ..stackfile.reading import check_content, check_file
-from ..stackfile.validation import Verdict
+from ..stackfile.validation import ValidationResult
 from .changes import Change, judge
 from .changes.plain_keys import changes_outside_spec
 from .revision import Revision
@@ -40,7 +40,7 @@ class Report:
     """What `gpu-cluster check` found out about one stack file."""
 
     path: Path
-    verdict: Verdict
+    verdict: ValidationResult
     """The file's spec, errors and warnings."""
     comparison: Comparison | None = None
     """How the file differs from the base; None without `--base`."""
@@ -78,12 +78,12 @@ def _reports_on(given: Path, revision: Revision | None) -> Iterator[Report]:
         files = [given / name for name in sorted(names) if _is_stack_file(folder / name)]
     if not files:
         problem = Problem("", "this folder holds no Pulumi.*.yaml", "name a stack file, or the folder that has them")
-        yield Report(given, Verdict(None, (problem,)))
+        yield Report(given, ValidationResult(None, (problem,)))
     for path in files:
         yield _report_against_base(path, revision) if revision else Report(path, _check(path))
 
 
-def _check(path: Path) -> Verdict:
+def _check(path: Path) -> ValidationResult:
     """Validates a file, and warns if Pulumi would not read it."""
     verdict = check_file(path)
     file = _realpath(path.parent) / path.name
@@ -98,11 +98,11 @@ def _check(path: Path) -> Verdict:
 def _report_against_base(path: Path, revision: Revision) -> Report:
     new_path = _realpath(path)
     old_path = new_path if new_path in revision.files else revision.former_paths.get(new_path)
-    earlier = Verdict(None, ())
+    earlier = ValidationResult(None, ())
     if old_path and old_path in revision.files:
         earlier = check_content(revision.read(old_path), project_name(new_path))
     if old_path and not os.path.lexists(path):
-        return Report(path, Verdict(None, ()), _deleted(path, earlier.parsed, revision.ref))
+        return Report(path, ValidationResult(None, ()), _deleted(path, earlier.parsed, revision.ref))
     verdict = _check(path)
     if verdict.spec and not old_path:
         return Report(path, verdict, Comparison(revision.ref, "new", cost_change(None, verdict.spec)))
@@ -112,7 +112,7 @@ def _report_against_base(path: Path, revision: Revision) -> Report:
     return Report(path, verdict, _comparison(revision.ref, earlier, verdict, renamed))
 
 
-def _comparison(base: str, earlier: Verdict, verdict: Verdict, renamed: list[Change]) -> Comparison:
+def _comparison(base: str, earlier: ValidationResult, verdict: ValidationResult, renamed: list[Change]) -> Comparison:
     before, after, file = earlier.parsed, verdict.spec, verdict.file
     if not (after and file):
         return Comparison(base, "unknown")

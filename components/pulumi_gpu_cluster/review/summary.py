@@ -13,7 +13,7 @@ def summary(stack: StackSpec) -> dict[str, Any]:
     pools = {pool.key: pool for pool in stack.all_pools}
     rows = [_machines(line) | _gpus(pools[line.key]) for line in lines if line.key in pools]
     others = {line.key: line for line in lines if line.key not in pools}
-    cloud = stack.cluster.traits
+    cloud = stack.cluster.cloud_definition
     uses_list_price = any(line.price is not None and not (line.from_file or line.source) for line in lines)
     return {
         "cloud": cloud.name,
@@ -81,7 +81,7 @@ def _gpus(pool: GpuPool) -> dict[str, Any]:
 
 def _quota(stack: StackSpec) -> list[dict[str, Any]]:
     """With every pool at its largest. An amount that rests on an unknown fact is None."""
-    cloud = stack.cluster.traits
+    cloud = stack.cluster.cloud_definition
     nodes = [line for line in charges(stack) if line.instance_type and line.max_count]
     sums: dict[str, int | None] = {}
     for name, amount in cloud.quota_needs(stack, nodes):

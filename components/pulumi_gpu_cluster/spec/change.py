@@ -70,7 +70,7 @@ def edited(before: object, after: object, *keys: str) -> list[str]:
 def replacing_keys(name: str, before: StackSpec, after: StackSpec) -> "list[ImmutableKey]":
     """The edited keys that make the cloud create this pool again."""
     keys = []
-    for key in after.cluster.traits.replaces_pool:
+    for key in after.cluster.cloud_definition.replaces_pool:
         old = key.read(before.cluster, before.gpu_pools[name])
         new = key.read(after.cluster, after.gpu_pools[name])
         if old != new and (new or not key.kept_when_removed):
@@ -83,7 +83,7 @@ def kept_pools(before: StackSpec, after: StackSpec) -> Iterator[GpuPool]:
     for name, pool in after.gpu_pools.items():
         if name not in before.pools or replacing_keys(name, before, after):
             continue
-        if not pool.traits.creates_nodes or (pool.nodes.max and before.pools[name].nodes.max):
+        if not pool.cloud_definition.creates_nodes or (pool.nodes.max and before.pools[name].nodes.max):
             yield pool
 
 

@@ -77,19 +77,19 @@ class ClusterSpec(Model):
     """Settings for `cloud: crusoe`."""
 
     @property
-    def traits(self) -> "Cloud":
+    def cloud_definition(self) -> "Cloud":
         """The definition of its cloud."""
         return clouds_by_name()[self.cloud]
 
     @property
-    def borrowed(self) -> bool:
+    def is_existing(self) -> bool:
         """Whether the stack only connects to the cluster, and never manages it or its CPU pool."""
-        return self.traits.is_borrowed(self)
+        return self.cloud_definition.is_existing(self)
 
     @property
     def predates_stack(self) -> bool:
         """Whether the cluster is borrowed or adopted, so that others may have software and work in it."""
-        return not self.traits.creates_cluster(self)
+        return not self.cloud_definition.creates_cluster(self)
 
     @property
     def adopted_pools(self) -> tuple[str, ...]:
@@ -99,16 +99,16 @@ class ClusterSpec(Model):
     @property
     def version(self) -> str | None:
         """The Kubernetes version, where it is known."""
-        return self.kubernetes_version or (None if self.borrowed else DEFAULT_KUBERNETES)
+        return self.kubernetes_version or (None if self.is_existing else DEFAULT_KUBERNETES)
 
     @property
     def system_instance_type(self) -> str:
-        return self.system_pool.instance_type or self.traits.system_instance_type
+        return self.system_pool.instance_type or self.cloud_definition.system_instance_type
 
     @property
     def lacks_cpu_pool(self) -> bool:
         """Whether the operators may have to run on GPU nodes."""
-        return not self.borrowed and not self.system_pool.nodes
+        return not self.is_existing and not self.system_pool.nodes
 
     @property
     def gpu_nodes_only(self) -> bool:

@@ -68,7 +68,7 @@ class GpuPool(PoolSpec):
             raise InvalidValue(f"{row.name} has {row.gpu}, not {self.gpu}", "drop one of the two keys", "instanceType")
         if row and self.gpus_per_node not in (None, row.gpus):
             raise InvalidValue(f"{row.name} has {row.gpus} GPUs", "leave it out, or pick another type", "gpusPerNode")
-        if not row and self.traits.creates_nodes and not (self.instance_type and self.gpus_per_node):
+        if not row and self.cloud_definition.creates_nodes and not (self.instance_type and self.gpus_per_node):
             raise InvalidValue(
                 f"the catalog has no {self.instance_type or self.gpu} on {self.cloud}",
                 "check the spelling, or give the facts: instanceType, gpusPerNode, vcpus and memoryGib",
@@ -102,7 +102,7 @@ class GpuPool(PoolSpec):
         return f"pools.{self.name}"
 
     @property
-    def traits(self) -> "Cloud":
+    def cloud_definition(self) -> "Cloud":
         """The definition of its cloud."""
         return clouds_by_name()[self.cloud]
 
@@ -203,7 +203,7 @@ class GpuPool(PoolSpec):
 
     @property
     def rdma_resource(self) -> str | None:
-        return self.traits.rdma_resource if self.infiniband else None
+        return self.cloud_definition.rdma_resource if self.infiniband else None
 
     @property
     def image(self) -> str:
@@ -241,7 +241,7 @@ class GpuPool(PoolSpec):
     @property
     def node_taints(self) -> tuple[Taint, ...]:
         """The declared taints, and the one that the cloud puts on spot nodes."""
-        spot = self.traits.spot_taint
+        spot = self.cloud_definition.spot_taint
         return (*self.taints, Taint.parse(spot)) if self.spot and spot else self.taints
 
     @property

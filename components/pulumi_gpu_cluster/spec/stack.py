@@ -158,6 +158,6 @@ class StackSpec(Model):
 
     @property
     def needs_discovery(self) -> bool:
-        labels_by_rule = not self.cluster.traits.creates_nodes
+        labels_by_rule = not self.cluster.cloud_definition.creates_nodes
         operators = {"amd": self.amd.install != "managed", "nvidia": self.nvidia.install, "intel": self.intel.install}
         return any(labels_by_rule or pool.rdma_resource or operators[pool.vendor.name] for pool in self.all_pools)

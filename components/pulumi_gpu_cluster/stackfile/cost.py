@@ -41,7 +41,7 @@ def _pool_charge(pool: GpuPool) -> Charge:
 
 
 def _cluster_charges(cluster: ClusterSpec) -> Iterator[Charge]:
-    if cluster.borrowed:
+    if cluster.is_existing:
         return
     system = cluster.system_pool
     if system.nodes:
@@ -50,7 +50,7 @@ def _cluster_charges(cluster: ClusterSpec) -> Iterator[Charge]:
         price = row.price(cluster.location) if row and not from_file else system.hourly_price
         name = row.name if row else cluster.system_instance_type
         yield Charge("cluster.systemPool", price, name, system.nodes, system.nodes, from_file)
-    yield Charge("cluster", cluster.traits.control_plane_price(cluster))
+    yield Charge("cluster", cluster.cloud_definition.control_plane_price(cluster))
 
 
 def total(lines: list[Charge]) -> Cost:

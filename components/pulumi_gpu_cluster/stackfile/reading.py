@@ -14,7 +14,7 @@ from ..spec.secrets import is_secret
 from ..spec.stack import PROJECT, SECRET_KEYS
 from .explanations import fields_at
 from .project import for_project, our_prefix, project_name, project_setting, read_bytes
-from .validation import Verdict, capped, validate
+from .validation import ValidationResult, capped, validate
 from .yaml_reader import as_pulumi_number, read_yaml
 
 
@@ -118,7 +118,7 @@ def read_stack_file(content: bytes, project: str = PROJECT) -> StackFile:
     )
 
 
-def _validate_file(file: StackFile) -> Verdict:
+def _validate_file(file: StackFile) -> ValidationResult:
     verdict = validate(file.config, file.secrets)
     misread = {problem.key for problem in file.problems if not problem.warning}
     already_reported = misread - {*SECRET_KEYS}
@@ -128,25 +128,25 @@ def _validate_file(file: StackFile) -> Verdict:
         for problem in found
     ]
     problems.sort(key=lambda problem: problem.line or 0)
-    return Verdict(None if misread else verdict.spec, tuple(problems), verdict.parsed, file)
+    return ValidationResult(None if misread else verdict.spec, tuple(problems), verdict.parsed, file)
 
 
-def check_content(content: bytes, project: str = PROJECT) -> Verdict:
+def check_content(content: bytes, project: str = PROJECT) -> ValidationResult:
     try:
         return _validate_file(read_stack_file(content, project))
     except Refusal as refusal:
-        return Verdict(None, refusal.problems)
+        return ValidationResult(None, refusal.problems)
 
 
-def check_file(path: Path) -> Verdict:
+def check_file(path: Path) -> ValidationResult:
     try:
         return check_content(read_bytes(path), project_name(path))
     except OSError as error:
         fix = "give the path of a stack file, such as stacks/Pulumi.crusoe-dev.yaml"
-        return Verdict(None, (Problem("", f"cannot read the file: {error.strerror}", fix),))
+        return ValidationResult(None, (Problem("", f"cannot read the file: {error.strerror}", fix),))
 
 
-def check_config(handed: Mapping[str, str], secrets: Collection[str], project: Path, stack: str) -> Verdict:
+def check_config(handed: Mapping[str, str], secrets: Collection[str], project: Path, stack: str) -> ValidationResult:
     """The verdict for a running program, given the plain text that Pulumi passed it by unprefixed key.
 
     That text decides, since it may come from elsewhere. The stack's file adds what Pulumi drops on the way: lines,
@@ -162,7 +162,7 @@ def check_config(handed: Mapping[str, str], secrets: Collection[str], project: P
         pass
     except Refusal as refusal:
         if not config or refusal.problems[0].key != "config":  # all of it may come from an environment
-            return Verdict(None, refusal.problems)
+            return ValidationResult(None, refusal.problems)
     if "secrets" in secrets and "secrets" not in file.secrets:
         config["secrets"] = _redacted_secrets(decoded(handed["secrets"]), file.config.get("secrets"))
         secrets = set(secrets) - {"secrets"}

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ValidationResult:
     """The result of validating a stack: its spec if it is valid, and its errors and warnings."""
 
     spec: StackSpec | None
@@ -38,11 +38,13 @@ class Verdict:
         return [problem for problem in self.problems if not problem.warning]
 
 
-def validate(config: Mapping[str, Any], secrets: Collection[str] = ()) -> Verdict:
+def validate(config: Mapping[str, Any], secrets: Collection[str] = ()) -> ValidationResult:
     """`config` holds plain values by unprefixed key; `secrets` names the keys that are set as secrets."""
     pools = config.get("pools")
     if isinstance(pools, dict) and len(pools) > MAX_POOLS:
-        return Verdict(None, (Problem("pools", f"more than {MAX_POOLS} pools", "split them over several stacks"),))
+        return ValidationResult(
+            None, (Problem("pools", f"more than {MAX_POOLS} pools", "split them over several stacks"),)
+        )
     problems = [_plain_text_problem(key, config[key]) for key in SECRET_KEYS if config.get(key) not in (None, "")]
     for key in sorted(set(secrets) - set(SECRET_KEYS)):
         if key == "secrets":
@@ -71,7 +73,7 @@ def validate(config: Mapping[str, Any], secrets: Collection[str] = ()) -> Verdic
             if not any(_overlap(problem.key, key) for key in skipped_keys)
         ]
     valid = all(problem.warning for problem in problems)
-    return Verdict(spec if valid else None, capped(problems), parsed)
+    return ValidationResult(spec if valid else None, capped(problems), parsed)
 
 
 def _plain_text_problem(key: str, value: Any) -> Problem:

@@ -1,7 +1,7 @@
 import pulumi
 
 from mocks import KUBECONFIG
-from pulumi_gpu_cluster.clouds.cloud_pools import Fleet, Nodes
+from pulumi_gpu_cluster.clouds.cloud_pools import CloudPools, Nodes
 from pulumi_gpu_cluster.clouds.handle import Cluster
 
 from .definition import ToyCloud
@@ -20,7 +20,7 @@ class ToyCluster(Cluster):
         return pulumi.CustomResource(ToyCloud.pool_type, f"{name}-pool", inputs, opts)
 
 
-class ToyFleet(Fleet):
+class ToyPools(CloudPools):
     """A first run only: it knows of no stored pool."""
 
     cloud = ToyCloud()
@@ -43,4 +43,4 @@ class ToyFleet(Fleet):
         return None
 
 
-create_cluster, create_fleet = ToyCluster, ToyFleet
+create_cluster, create_cloud_pools = ToyCluster, ToyPools

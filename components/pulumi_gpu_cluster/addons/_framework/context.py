@@ -54,7 +54,7 @@ class Context:
     def controller_pools(self) -> tuple[GpuPool, ...]:
         """The pools that a controller may have to run on, where the cluster may have no untainted node."""
         spec = self.stack.cluster
-        return self.pools if spec.lacks_cpu_pool or not spec.traits.creates_nodes else ()
+        return self.pools if spec.lacks_cpu_pool or not spec.cloud_definition.creates_nodes else ()
 
     @property
     def image_args(self) -> dict[str, Any]:

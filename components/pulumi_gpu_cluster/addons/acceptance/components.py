@@ -6,7 +6,7 @@ import pulumi
 import pulumi_kubernetes as k8s
 from pulumi import dynamic
 
-from ...component import Component, TextInput, check, stop
+from ...component import Component, TextInput, raise_problem, report_problems
 from ...errors import Problem
 from ...kube import Kube
 from ...providers.base import Properties, RepeatedStep, changed
@@ -78,8 +78,8 @@ class AcceptanceTests(Component):
     def __init__(self, name: str, args: AcceptanceTestsArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         pool, tests = args.pool, args.pool.acceptance
         if not tests:
-            stop(f"{pool.key}.acceptance", "the pool asks for no tests", "set it to true")
-        check([*acceptance_problems(pool), *args.pool_and_mirror_problems(pool)], opts)
+            raise_problem(f"{pool.key}.acceptance", "the pool asks for no tests", "set it to true")
+        report_problems([*acceptance_problems(pool), *args.pool_and_mirror_problems(pool)], opts)
         super().__init__("gpu-cluster:addons:AcceptanceTests", name, None, opts)
         image = tests.image or default_image(pool, args.mirror)
         logins = logins_for_image(image, args.logins)

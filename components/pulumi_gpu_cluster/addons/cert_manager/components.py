@@ -3,7 +3,7 @@
 import pulumi
 
 from ...catalog.charts import release_for
-from ...component import check
+from ...component import report_problems
 from ...spec.addons import ReleaseSpec
 from .._framework.chart import BY_REFERENCE, ChartArgs, ChartComponent, naming_pull_secret
 from .._framework.context import Context, Installed
@@ -19,7 +19,7 @@ class CertManager(ChartComponent):
     """Installs cert-manager and its CRDs. The cluster needs a schedulable node, and no other cert-manager."""
 
     def __init__(self, name: str, args: CertManagerArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        check([*args.problems(), *version_problems(args.version, args.kubernetes_version)], opts)
+        report_problems([*args.problems(), *version_problems(args.version, args.kubernetes_version)], opts)
         super().__init__("gpu-cluster:addons:CertManager", name, None, opts)
         images = {f"{part}.image.repository": f"{IMAGE_PREFIX}{part}" for part in (*PARTS, "acmesolver")}
         logins = args.logins_for(CERT_MANAGER, args.helm_values)

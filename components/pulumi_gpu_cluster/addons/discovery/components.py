@@ -3,7 +3,7 @@
 import pulumi
 
 from ...catalog.gpus import AMD_PARTITION_TAINT, AMD_UNHEALTHY_TAINT_KEY
-from ...component import check
+from ...component import report_problems
 from ...spec.addons import ReleaseSpec
 from ...spec.pools import tolerations_for
 from .._framework.chart import BY_REFERENCE, CONTROL_PLANE_TOLERATION, ChartArgs, ChartComponent, naming_pull_secret
@@ -27,7 +27,7 @@ class NodeFeatureDiscovery(ChartComponent):
     """Installs Node Feature Discovery, which labels nodes by their hardware. The cluster must have no other copy."""
 
     def __init__(self, name: str, args: NodeFeatureDiscoveryArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        check([*args.problems(), *discovery_problems(args.helm_values, args.pools)], opts)
+        report_problems([*args.problems(), *discovery_problems(args.helm_values, args.pools)], opts)
         super().__init__("gpu-cluster:addons:NodeFeatureDiscovery", name, None, opts)
         logins = args.logins_for(DISCOVERY, args.helm_values)
         self.install(

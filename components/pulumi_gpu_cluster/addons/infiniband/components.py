@@ -5,7 +5,7 @@ import json
 import pulumi
 import pulumi_kubernetes as k8s
 
-from ...component import check
+from ...component import report_problems
 from ...spec.addons import ReleaseSpec
 from ...spec.pools import POOL_LABEL, tolerations_for
 from .._framework.chart import BY_NAME, ChartArgs, ChartComponent, naming_pull_secret
@@ -34,7 +34,7 @@ class InfiniBand(ChartComponent):
     """
 
     def __init__(self, name: str, args: InfiniBandArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        check(args.problems(), opts)
+        report_problems(args.problems(), opts)
         super().__init__("gpu-cluster:addons:InfiniBand", name, None, opts)
         repository = args.mirror.image("nvcr.io/nvidia/mellanox")
         images = {

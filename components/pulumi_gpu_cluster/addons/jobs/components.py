@@ -7,7 +7,7 @@ import pulumi
 import pulumi_kubernetes as k8s
 
 from ...catalog.work import JOB_LABEL
-from ...component import Component, TextInput, check
+from ...component import Component, TextInput, report_problems
 from ...spec.pools import GpuPool
 from .._framework.context import Context, Installed
 from .._kubernetes.images import default_image
@@ -53,7 +53,7 @@ class GpuJob(Component):
 
     def __init__(self, name: str, args: GpuJobArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         pool = args.size.pool
-        check([*argument_problems(name, args), *job_problems(name, args, pool, args.size.gpus)], opts)
+        report_problems([*argument_problems(name, args), *job_problems(name, args, pool, args.size.gpus)], opts)
         state = stored_jobs()
         # The component holds the record of the run, which must outlast the pools. So only its objects depend on them.
         own = pulumi.ResourceOptions.merge(opts, None)

@@ -16,7 +16,7 @@ def job_problems(key: str, job: JobSettings, pool: GpuPool, gpus: int) -> Iterat
         yield Problem(key, "the default image runs nothing by itself", "give a command, or an image")
     if job.image:
         yield from image_problems(f"{key}.image", job.image, pool)
-    if not pool.nodes.max and pool.traits.creates_nodes:
+    if not pool.nodes.max and pool.cloud_definition.creates_nodes:
         message, fix = f"the pool {pool.name} has no nodes, so the job cannot start", f"raise {pool.key}.nodes"
         yield Problem(f"{key}.size", message, fix, warning=not job.wait)
     elif job.nodes and job.nodes > 1 and gpus <= pool.devices_per_node:
@@ -32,12 +32,12 @@ def _rank_problems(key: str, nodes: int, pool: GpuPool, gpus: int) -> Iterator[P
     if nodes > room:
         message = f"the pool {pool.name} has room for {room} of these pods, so the ranks would never all start"
         fix = f"lower it, or raise {pool.key}.nodes"
-        yield Problem(f"{key}.nodes", message, fix, warning=not pool.traits.creates_nodes)
+        yield Problem(f"{key}.nodes", message, fix, warning=not pool.cloud_definition.creates_nodes)
     if pool.rdma_resource and gpus < pool.devices_per_node:
         message = "only a pod that takes a whole node gets its InfiniBand adapters, so the ranks would use TCP"
         yield warn(f"{key}.size", message, f"use a size of {pool.devices_per_node} GPUs")
     elif not pool.rdma_resource and pool.nodes.max > 1:
         fix = "expect slower collectives, or run the job on one node"
-        if pool.traits.rdma_resource:
+        if pool.cloud_definition.rdma_resource:
             fix = f"set {pool.key}.infiniband, or expect slower collectives"
         yield warn(f"{key}.nodes", f"the pods of {pool.name} get no InfiniBand, so the ranks use TCP", fix)

@@ -6,7 +6,7 @@ from typing import TypedDict
 import pulumi
 import pulumi_kubernetes as k8s
 
-from ...component import Component, KubeResource, TextInput, check
+from ...component import Component, KubeResource, TextInput, report_problems
 from ...meter.ledger import encode
 from ...meter.names import NAMESPACE, SETTINGS
 from ...meter.settings import Governed, PoolRates, Settings
@@ -73,7 +73,7 @@ class Metering(Component):
 
     def __init__(self, name: str, args: MeteringArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         problems = rules.problems(args.pools, args.teams, args.working_hours)
-        check([*problems, *args.pool_and_mirror_problems(*args.pools)], opts)
+        report_problems([*problems, *args.pool_and_mirror_problems(*args.pools)], opts)
         super().__init__("gpu-cluster:addons:Metering", name, None, opts)
         settings = meter_settings(args)
         namespace = create_namespace(self, name, NAMESPACE, {"pod-security.kubernetes.io/enforce": "restricted"})

@@ -29,7 +29,7 @@ def problems(pools: Sequence[GpuPool], teams: Mapping[str, TeamSpec], hours: Wor
 
 
 def _billing_after_hours(pool: GpuPool) -> Iterator[Problem]:
-    key, cloud, least = f"{pool.key}.nodes", pool.traits, pool.nodes.min
+    key, cloud, least = f"{pool.key}.nodes", pool.cloud_definition, pool.nodes.min
     if not cloud.creates_nodes:
         message = "`workingHours` only empties these nodes: they bill all the same, unless their owner removes them"
         yield warn(key, message, "have the cluster's own autoscaler remove empty GPU nodes")

@@ -5,7 +5,7 @@ import json
 import pulumi
 import pulumi_kubernetes as k8s
 
-from ...component import Component, check
+from ...component import Component, report_problems
 from ...meter import names as meter
 from ...spec.addons import ReleaseSpec
 from ...spec.base import Labels, Model
@@ -45,7 +45,7 @@ class PrometheusStack(ChartComponent):
     """Installs kube-prometheus-stack. A DeviceConfig that asks for a ServiceMonitor must come after it."""
 
     def __init__(self, name: str, args: PrometheusStackArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        check(args.problems(), opts)
+        report_problems(args.problems(), opts)
         super().__init__("gpu-cluster:addons:PrometheusStack", name, None, opts)
         logins = args.logins_for(PROMETHEUS_STACK, args.helm_values)
         self.install(

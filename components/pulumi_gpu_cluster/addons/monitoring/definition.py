@@ -51,7 +51,7 @@ class MonitoringAddOn(ChartAddOn):
 
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
         settings = self.settings(stack)
-        if not settings.install and stack.cluster.traits.creates_cluster(stack.cluster):
+        if not settings.install and stack.cluster.cloud_definition.creates_cluster(stack.cluster):
             message = "a new cluster has no Prometheus Operator, so the `pulumi up` that makes it cannot succeed"
             yield warn("monitoring.install", message, "remove this key, unless you install it another way")
         elif not settings.install and "labels" not in settings.model_fields_set:

@@ -7,7 +7,7 @@ import pulumi_kubernetes as k8s
 from pydantic import Field
 
 from ...catalog.work import PREFETCH_LABEL, STATIC_BUSYBOX
-from ...component import Component, check
+from ...component import Component, report_problems
 from ...spec.inputs import OrOutput
 from ...spec.pools import GpuPool
 from ...spec.secrets import PULL_SECRET
@@ -38,7 +38,7 @@ class ImagePrefetch(Component):
 
     def __init__(self, name: str, args: ImagePrefetchArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         pool, busybox = args.pool, args.mirror.image(STATIC_BUSYBOX)
-        check([*prefetch_problems(pool, args.images), *args.pool_and_mirror_problems(pool)], opts)
+        report_problems([*prefetch_problems(pool, args.images), *args.pool_and_mirror_problems(pool)], opts)
         super().__init__("gpu-cluster:addons:ImagePrefetch", name, None, opts)
         namespace, labels = PREFETCH_PREFIX + pool.name, {PREFETCH_LABEL: pool.name}
         after: list[pulumi.Resource] = [

@@ -7,7 +7,7 @@ import pulumi
 import pulumi_kubernetes as k8s
 
 from ...catalog.work import SERVICE_LABEL, VLLM_PORT
-from ...component import Component, TextInput, check
+from ...component import Component, TextInput, report_problems
 from ...spec.base import Name
 from .._framework.context import Context, Installed
 from .._kubernetes.pods import NEVER_EVICT
@@ -52,7 +52,9 @@ class GpuService(Component):
     """One entry of the `services` output."""
 
     def __init__(self, name: str, args: GpuServiceArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        check([*argument_problems(name, args), *service_problems(name, args, args.size.pool, args.size.gpus)], opts)
+        report_problems(
+            [*argument_problems(name, args), *service_problems(name, args, args.size.pool, args.size.gpus)], opts
+        )
         super().__init__("gpu-cluster:addons:GpuService", name, None, opts)
         labels, port = {SERVICE_LABEL: args.name}, args.port or VLLM_PORT
         # Pulumi's own wait would last its whole time for a server that crashes.

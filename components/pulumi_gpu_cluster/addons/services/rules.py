@@ -37,12 +37,14 @@ def service_problems(key: str, service: ServiceSettings, pool: GpuPool, gpus: in
     if service.replicas > room and gpus <= pool.devices_per_node:
         message = f"the pool {pool.name} has room for {room} of these pods"
         fix = f"lower it, or raise {pool.key}.nodes"
-        yield Problem(f"{key}.replicas", message, fix, warning=is_parked(pool) or not pool.traits.creates_nodes)
+        yield Problem(
+            f"{key}.replicas", message, fix, warning=is_parked(pool) or not pool.cloud_definition.creates_nodes
+        )
 
 
 def is_parked(pool: GpuPool) -> bool:
     """A pool is set to no nodes to stop its bill, which no service should stand in the way of."""
-    return pool.traits.creates_nodes and not pool.nodes.max
+    return pool.cloud_definition.creates_nodes and not pool.nodes.max
 
 
 def _model_problems(key: str, service: ServiceSettings, pool: GpuPool, gpus: int) -> Iterator[Problem]:
@@ -82,7 +84,7 @@ def problems_in_stack(stack: StackSpec) -> Iterator[Problem]:
         if gpus <= capacity(pool) < by_pool[pool.name] and gpus:
             message = f"the services need {by_pool[pool.name]} {pool.resource}, and {pool.name} has {capacity(pool)}"
             fix = f"run fewer copies, or raise {pool.key}.nodes"
-            yield Problem(f"{key}.replicas", message, fix, warning=not pool.traits.creates_nodes)
+            yield Problem(f"{key}.replicas", message, fix, warning=not pool.cloud_definition.creates_nodes)
     yield from _crowded_out(stack, sizes, by_pool)
 
 

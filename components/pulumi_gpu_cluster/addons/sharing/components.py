@@ -8,7 +8,7 @@ import pulumi
 import pulumi_kubernetes as k8s
 
 from ...catalog.kueue import QUEUED_LABEL, WITHIN_SHARE
-from ...component import Component, KubeResource, TextInput, check
+from ...component import Component, KubeResource, TextInput, report_problems
 from ...spec.base import Name, Values
 from ...spec.pool_index import PoolIndex
 from ...spec.pools import GpuPool, tolerations_for
@@ -89,7 +89,7 @@ class Sharing(Component):
     def __init__(self, name: str, args: SharingArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         index = PoolIndex(args.pools)
         of_teams = [each for team, spec in args.teams.items() for each in team_problems(team, spec, index, True)]
-        check([*of_teams, *share_problems(args.pools, args.teams), *any_pool_problems(*args.pools)], opts)
+        report_problems([*of_teams, *share_problems(args.pools, args.teams), *any_pool_problems(*args.pools)], opts)
         super().__init__("gpu-cluster:addons:Sharing", name, None, opts)
         queues = Queues(args.pools, args.teams)
         props = {"installsKueue": args.installs_kueue}

@@ -4,7 +4,7 @@ import pulumi
 import yaml
 
 from ...catalog.kueue import KUEUE, KUEUE_IMAGE
-from ...component import KubeResource, TextInput, check
+from ...component import KubeResource, TextInput, report_problems
 from ...spec.addons import ReleaseSpec
 from ...spec.values import nested
 from .._framework.chart import BY_REFERENCE, ChartArgs, ChartComponent, naming_pull_secret
@@ -28,7 +28,7 @@ class Kueue(ChartComponent):
     """Installs Kueue, set to manage only the namespaces that a Sharing component hands it."""
 
     def __init__(self, name: str, args: KueueArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        check([*args.problems(), *release_problems(args.version, args.helm_values)], opts)
+        report_problems([*args.problems(), *release_problems(args.version, args.helm_values)], opts)
         super().__init__("gpu-cluster:addons:Kueue", name, None, opts)
         version = args.version or f"v{KUEUE.version}"
         image = {"repository": args.mirror.image(KUEUE_IMAGE), "tag": version, "pullPolicy": "IfNotPresent"}

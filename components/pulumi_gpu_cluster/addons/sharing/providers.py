@@ -6,7 +6,7 @@ import pulumi
 from pulumi import dynamic
 
 from ...catalog.kueue import DEFAULT_QUEUE, KUEUE, KUEUE_API, QUEUE_LABEL, QUEUED_LABEL
-from ...component import stop
+from ...component import raise_problem
 from ...errors import Problem
 from ...kube import Kube, KubeError, Object, conditions_of, labels_of, name_of
 from ...providers.base import Properties, Provider, RepeatedStep, failures
@@ -58,9 +58,9 @@ class KueueReadyProvider(Provider):
         with Kube(props["kubeconfig"]) as kube:
             if not kube.get(_KUEUE):
                 fix = "install Kueue 0.17 or later first, or remove `sharing.install`"
-                stop("sharing", f"the cluster does not serve {KUEUE_API}", fix)
+                raise_problem("sharing", f"the cluster does not serve {KUEUE_API}", fix)
             if found := _wait(obstacle, START_SECONDS):
-                stop("sharing", f"Kueue does not answer: {found}", "see why its controller's pod is not ready")
+                raise_problem("sharing", f"Kueue does not answer: {found}", "see why its controller's pod is not ready")
         return dynamic.CreateResult("kueue", props)
 
 
@@ -99,7 +99,7 @@ class QueuedNamespaceProvider(Provider):
                     "a Kueue of your own must enable the integrations batch/job and pod, and manage namespaces with "
                     f"the label {QUEUED_LABEL}"
                 )
-                stop(f"teams.{team}", found, fix)
+                raise_problem(f"teams.{team}", found, fix)
         return dynamic.CreateResult(team, props)
 
     read = staticmethod(forget_if_unreachable)
@@ -112,7 +112,7 @@ class QueuedNamespaceProvider(Provider):
                 release_work(kube, team)
             except KubeError as error:
                 fix = "get Kueue's controller running, and run the same command again"
-                stop(f"teams.{team}", f"its work cannot be taken out of the queue: {error}", fix)
+                raise_problem(f"teams.{team}", f"its work cannot be taken out of the queue: {error}", fix)
 
 
 def _set_queued(kube: Kube, team: str, *, on: bool) -> None:

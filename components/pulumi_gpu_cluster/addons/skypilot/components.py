@@ -8,7 +8,7 @@ import pulumi
 import pulumi_kubernetes as k8s
 import yaml
 
-from ...component import Component, TextInput, check, stop
+from ...component import Component, TextInput, raise_problem, report_problems
 from ...kube.kubeconfig import portable_kubeconfig, single_kubeconfig
 from ...spec.addons import Mirror
 from ...spec.pools import GpuPool, tolerations_for
@@ -77,11 +77,11 @@ class SkyPilotKit(Component):
 
     def __init__(self, name: str, args: SkyPilotKitArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         if args.enabled:
-            check([*skypilot_namespace(args).problems(), *skypilot_problems(args, args.pools)], opts)
-        check(args.pool_and_mirror_problems(*args.pools), opts)
+            report_problems([*skypilot_namespace(args).problems(), *skypilot_problems(args, args.pools)], opts)
+        report_problems(args.pool_and_mirror_problems(*args.pools), opts)
         pools = args.served(args.pools)
         if not pools:
-            stop("skypilot", "SkyPilot can use none of the pools", "add one of whole AMD or NVIDIA GPUs")
+            raise_problem("skypilot", "SkyPilot can use none of the pools", "add one of whole AMD or NVIDIA GPUs")
         super().__init__("gpu-cluster:addons:SkyPilotKit", name, None, opts)
         context = f"{pulumi.get_project()}-{pulumi.get_stack()}"
         # Whoever may create a privileged pod owns its node. The baseline level also forbids InfiniBand's IPC_LOCK.

@@ -5,7 +5,7 @@ from typing import NotRequired, TypedDict
 import pulumi
 import pulumi_kubernetes as k8s
 
-from ...component import Component, check, refuse
+from ...component import Component, raise_errors, report_problems
 from ...spec.base import Name
 from ...spec.pool_index import PoolIndex
 from ...spec.pools import GpuPool
@@ -61,8 +61,8 @@ class Team(Component):
 
     def __init__(self, name: str, args: TeamArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         if args.create_namespace:
-            refuse(team_namespace(args.name).problems())
-        check(
+            raise_errors(team_namespace(args.name).problems())
+        report_problems(
             [*team_problems(args.name, args, PoolIndex(args.pools), args.sharing), *any_pool_problems(*args.pools)],
             opts,
         )

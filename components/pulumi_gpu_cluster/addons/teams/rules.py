@@ -71,7 +71,7 @@ def access_problems(name: str, team: TeamSpec, stack: StackSpec) -> Iterator[Pro
     if not team.has_members(stack.sharing is not None):
         return
     if team.members:
-        yield from stack.cluster.traits.member_problems(stack.cluster, f"{key}.members", team.members)
+        yield from stack.cluster.cloud_definition.member_problems(stack.cluster, f"{key}.members", team.members)
     if not stack.sharing and not team.privileged and any(pool.infiniband for pool in stack.pools.values()):
         yield from admission_policy_problems(f"{key}.members", stack.cluster.version)
     is_skypilots = name == stack.skypilot.namespace and stack.skypilot_pools

@@ -25,7 +25,7 @@ class VolumesAddOn(AddOn):
     uninstall_before_cluster = True
 
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
-        cloud, users = stack.cluster.traits, dict[str, str]()
+        cloud, users = stack.cluster.cloud_definition, dict[str, str]()
         for name, volume in stack.volumes.items():
             key, storage = f"volumes.{name}", cloud.storage_of(volume.storage_class)
             if volume.team and volume.team not in stack.teams:
@@ -68,7 +68,7 @@ class VolumesAddOn(AddOn):
 
 
 def charge(name: str, volume: VolumeSpec, stack: StackSpec) -> Charge:
-    key, storage = f"volumes.{name}", stack.cluster.traits.storage_of(volume.storage_class)
+    key, storage = f"volumes.{name}", stack.cluster.cloud_definition.storage_of(volume.storage_class)
     if volume.hourly_price is not None:
         return Charge(key, volume.hourly_price, from_file=True, source="hourlyPrice in the file")
     if storage:

@@ -44,7 +44,7 @@ def reference_problems(key: str, work: JobSpec | ServiceSpec, stack: StackSpec) 
         yield Problem(f"{key}.team", f"there is no team {work.team}", suggestion(work.team, stack.teams))
     if work.size not in stack.worker_sizes:
         yield Problem(f"{key}.size", f"there is no worker size {work.size}", suggestion(work.size, stack.worker_sizes))
-    storage, own = stack.cluster.traits.shared_storage, 0
+    storage, own = stack.cluster.cloud_definition.shared_storage, 0
     for name in work.volumes:
         volume = stack.volumes.get(name)
         if not volume:

@@ -11,7 +11,7 @@ from .spec import AksSpec
 
 def changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
     old, new = before.cluster, after.cluster
-    if not old.borrowed:
+    if not old.is_existing:
         yield from _version(old, new)
         yield from _system_pool(old, new)
         yield from _access(old.aks, new.aks)

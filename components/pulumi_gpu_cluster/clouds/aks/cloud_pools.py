@@ -12,7 +12,7 @@ from ...spec.cluster import ClusterSpec
 from ...spec.inputs import plain
 from ...spec.pools import SYSTEM_POOL
 from ...state.stored import StoredResource
-from ..cloud_pools import Fleet, Nodes
+from ..cloud_pools import CloudPools, Nodes
 from .arm import Arm, AzureError
 from .definition import AksCloud
 from .managed_cluster import digest, fixed_settings
@@ -28,7 +28,7 @@ def _delete_command(group: str, cluster: str, pool: str) -> str:
     return f"az aks nodepool delete --resource-group {shlex.quote(group)} --cluster-name {cluster} --name {pool}"
 
 
-class AksFleet(Fleet):
+class AksPools(CloudPools):
     """The agent pools in a stack's state, which it reads through Azure Resource Manager."""
 
     cloud = AksCloud()
@@ -87,7 +87,7 @@ class AksFleet(Fleet):
             return None
         if cluster.cloud != self.cloud.name:
             return "cluster.cloud"
-        if cluster.borrowed:
+        if cluster.is_existing:
             return "cluster.aks.existing"
         name = cluster.name or self._outputs("random:index/randomId:RandomId").get("hex")
         if name != self._names["clusterName"]:
@@ -107,7 +107,7 @@ class AksFleet(Fleet):
         return None
 
     def destroy_advice(self, cluster: ClusterSpec) -> list[str]:
-        if not cluster.borrowed:
+        if not cluster.is_existing:
             return [
                 "If the cluster is stopped, start it first with `az aks start`. Or give up any data in it: "
                 "run `az aks delete`, then `gpu-cluster recover`, then this again"

@@ -9,7 +9,7 @@ from pulumi_azure_native import authorization, resources
 
 from ...addons.teams.spec import Members
 from ...catalog.storage import AZURE_FILES
-from ...component import TextInput, check, is_alone, refuse, stop
+from ...component import TextInput, is_alone, raise_errors, raise_problem, report_problems
 from ...errors import Problem
 from ...providers.base import Properties
 from ...spec.cloud_name import CloudName
@@ -61,7 +61,7 @@ class AksCluster(Cluster):
     """The name of the cluster's resource group."""
 
     def __init__(self, name: str, args: AksClusterArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        check(cluster_problems("aks", args, args.pools), opts)
+        report_problems(cluster_problems("aks", args, args.pools), opts)
         super().__init__("gpu-cluster:aks:AksCluster", name, None, opts)
         self._args, self._is_alone = args, is_alone(opts)
         self._tags = args.aks.tags | owner_tag(name)
@@ -74,7 +74,7 @@ class AksCluster(Cluster):
         if args.aks.entra and not shutil.which("kubelogin"):
             pulumi.warn("Entra ID needs kubelogin, which is not on PATH; `az aks install-cli` installs it")
 
-        identifier = self._borrow() if args.borrowed else self._create(name)
+        identifier = self._borrow() if args.is_existing else self._create(name)
         self.connect(name, fetch_kubeconfig(self.resource_group, self.cluster_name, args.aks.login, self), identifier)
         self.register_outputs({"clusterName": self.cluster_name, "resourceGroup": self.resource_group})
 
@@ -184,7 +184,7 @@ class AksCluster(Cluster):
 
     def _checked(self, cluster: pulumi.Input[str]) -> pulumi.Output[Properties]:
         """The live cluster. Everything that uses it waits for this, and so stops if the stack file contradicts it."""
-        problems = existing_cluster_problems if self._args.borrowed else system_pool_problems
+        problems = existing_cluster_problems if self._args.is_existing else system_pool_problems
 
         def verify(found: list[Any]) -> Properties:
             group, live = found
@@ -204,7 +204,9 @@ def _control_plane_principal(cluster: Properties) -> str:
     identity = cluster.get("identity") or {}
     assigned = next(iter((identity.get("userAssignedIdentities") or {}).values()), identity)
     if not assigned.get("principalId"):
-        stop("volumes", "the cluster has no managed identity to make storage with", "give each volume a storageClass")
+        raise_problem(
+            "volumes", "the cluster has no managed identity to make storage with", "give each volume a storageClass"
+        )
     return str(assigned["principalId"])
 
 
@@ -213,4 +215,4 @@ def _warn_or_raise(found: Iterable[Problem]) -> None:
     for problem in problems:
         if problem.warning:
             pulumi.warn(str(problem))
-    refuse(problems)
+    raise_errors(problems)

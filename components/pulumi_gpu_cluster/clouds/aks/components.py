@@ -13,7 +13,7 @@ if not find_spec("pulumi_azure_native"):
         " `pip install 'pulumi-gpu-cluster[azure] @ git+URL'`, or run `pip install pulumi-azure-native`"
     )
 
-from .cloud_pools import AksFleet
+from .cloud_pools import AksPools
 from .cluster import AksArgs, AksCluster, AksClusterArgs
 from .pool import AksNodePool, AksNodePoolArgs
 from .registry import AksRegistry, AksRegistryArgs
@@ -33,4 +33,4 @@ def create_cluster(name: str, request: ClusterRequest, opts: pulumi.ResourceOpti
     return AksCluster(name, AksClusterArgs(**request.args), opts)
 
 
-create_fleet = AksFleet
+create_cloud_pools = AksPools

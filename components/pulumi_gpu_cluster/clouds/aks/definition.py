@@ -50,7 +50,7 @@ class AksCloud(Cloud):
     quota_unit = "vCPU"
 
     replaces_cluster = (
-        ImmutableKey("cluster.name", "name", may_be_respelt=True),
+        ImmutableKey("cluster.name", "name", has_aliases=True),
         ImmutableKey("cluster.aks.resourceGroup", "resource group"),
         *IN_DNS_PREFIX,
     )
@@ -75,11 +75,11 @@ class AksCloud(Cloud):
     adopt_pending = staticmethod(recovery.adopt_pending)
     disown = staticmethod(recovery.disown)
 
-    def is_borrowed(self, cluster: ClusterSpec) -> bool:
+    def is_existing(self, cluster: ClusterSpec) -> bool:
         return bool(cluster.aks.existing)
 
     def keys_that_move(self, cluster: ClusterSpec) -> tuple[str, ...]:
-        return ("aks.existing", "aks.resourceGroup") if cluster.borrowed else ("aks.existing",)
+        return ("aks.existing", "aks.resourceGroup") if cluster.is_existing else ("aks.existing",)
 
     def ubuntu_codename(self, kubernetes: str) -> str:
         return "noble" if version_key(kubernetes) >= (1, 35) else "jammy"

@@ -26,7 +26,7 @@ def principal_types(members: Members) -> dict[str, str | None]:
 
 def member_problems(cluster: ClusterSpec, key: str, members: Members) -> Iterator[Problem]:
     if not cluster.aks.entra:
-        if not cluster.borrowed:
+        if not cluster.is_existing:
             yield from no_sign_in(key, members, "without `cluster.aks.entra`")
         return
     groups, users = outsiders(members.groups), outsiders(members.users)

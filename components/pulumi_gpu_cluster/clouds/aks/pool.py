@@ -8,7 +8,7 @@ from pulumi_azure_native import containerservice
 
 from ...addons._framework.versions import kubernetes_problems
 from ...addons._kubernetes.pods import RDMA_DEVICES_PER_NODE
-from ...component import Component, TextInput, check, refuse
+from ...component import Component, TextInput, raise_errors, report_problems
 from ...errors import Problem
 from ...providers.base import Properties
 from ...spec.base import Model
@@ -53,11 +53,11 @@ class AksNodePool(Component):
     """The Azure resource."""
 
     def __init__(self, name: str, args: AksNodePoolArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        check(_problems(args), opts)
+        report_problems(_problems(args), opts)
         super().__init__("gpu-cluster:aks:AksNodePool", name, None, opts)
         pool, nodes = args.pool, args.pool.nodes
         if args.check_infiniband:
-            refuse(infiniband_problems([pool], self))
+            raise_errors(infiniband_problems([pool], self))
         place = {"resourceGroupName": args.resource_group, "resourceName": args.cluster_name}
         live = look_up("AgentPool", self, **place, agentPoolName=pool.name)
         self._unchanged = False

@@ -57,7 +57,7 @@ class _Checks:
         clusters = arm.list(ListedCluster, "Microsoft.ContainerService/managedClusters", AKS_API)
         live = next((each for each in clusters if _is_ours(each, cluster, owner)), None)
         self._location = cluster.location
-        if cluster.borrowed:
+        if cluster.is_existing:
             if not live:
                 raise AzureError(f"it lists no cluster {cluster.aks.existing}")
             self._location = live.location
@@ -67,7 +67,7 @@ class _Checks:
             _PoolRequest(p.key, p.name, p.machine_type, p.nodes.min, p.nodes.max, p.spot, p.zones, p.quota_family)
             for p in cluster.pools
         ]
-        if not cluster.borrowed:
+        if not cluster.is_existing:
             nodes = cluster.system_pool.nodes
             self._requests.append(
                 _PoolRequest("cluster.systemPool", SYSTEM_POOL, cluster.system_instance_type, nodes, nodes)
@@ -75,7 +75,7 @@ class _Checks:
 
     def version_problems(self) -> Iterator[Problem]:
         wanted, running = self._cluster.version, self._live.kubernetes_version
-        if not wanted or self._cluster.borrowed:
+        if not wanted or self._cluster.is_existing:
             return
         if running and (not pinned_version(self._cluster) or satisfies(running, wanted)):
             return
@@ -162,7 +162,7 @@ class _Checks:
 
 
 def _is_ours(found: ListedCluster, cluster: ClusterArgs, owner: dict[str, str]) -> bool:
-    if not cluster.borrowed:
+    if not cluster.is_existing:
         return owner.items() <= (found.tags or {}).items()
     group = cluster.aks.resource_group
     in_group = not isinstance(group, str) or f"/resourcegroups/{group}/".lower() in found.id.lower()

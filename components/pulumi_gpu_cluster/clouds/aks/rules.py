@@ -21,7 +21,7 @@ _FOR_ANY_CLUSTER = {"resource_group", "existing", "tags", "subnet_id", "login", 
 
 
 def problems(cluster: ClusterSpec, pools: Sequence[GpuPool]) -> Iterator[Problem]:
-    if cluster.borrowed:
+    if cluster.is_existing:
         yield from _existing(cluster)
     else:
         for rules in (_names, _system_pool, _access, _outbound, _upgrades):
@@ -49,7 +49,7 @@ def tag_problems(key: str, tags: Mapping[str, str], pools: Sequence[GpuPool]) ->
 
 def pinned_version(cluster: ClusterSpec) -> str | None:
     """The version to keep the cluster at. The default counts only at creation, so a new one upgrades nobody."""
-    if cluster.borrowed or cluster.aks.follows_releases:
+    if cluster.is_existing or cluster.aks.follows_releases:
         return None
     return cluster.kubernetes_version
 

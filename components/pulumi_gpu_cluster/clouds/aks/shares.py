@@ -7,7 +7,7 @@ import pulumi
 import pulumi_kubernetes as k8s
 
 from ...catalog.storage import AZURE_FILES, CLASS_PREFIX
-from ...component import stop
+from ...component import raise_problem
 from ...providers.base import Properties
 from .arm import AzureError, provider_call
 
@@ -33,7 +33,7 @@ def existing_share(
                 return await pulumi.runtime.invoke_async(token, names | args, options) or {}
         except AzureError as error:
             fix = "name a share of this subscription, whose account's keys you may list"
-            stop(key, f"Azure did not describe the share {share} of the account {account}: {error}", fix)
+            raise_problem(key, f"Azure did not describe the share {share} of the account {account}: {error}", fix)
 
     async def first_key(_: Properties) -> str:
         return str((await ask("listStorageAccountKeys"))["keys"][0]["value"])
@@ -42,7 +42,7 @@ def existing_share(
         found = await ask("getFileShare", shareName=share)
         if found.get("enabledProtocols") == "NFS":
             fix = "make a PersistentVolume for it, and name that in `existing`, with its storageClass"
-            stop(key, "the stack mounts only SMB shares, and this one is NFS", fix)
+            raise_problem(key, "the stack mounts only SMB shares, and this one is NFS", fix)
         csi = {
             "driver": AZURE_FILES.driver,
             "volumeHandle": existing,

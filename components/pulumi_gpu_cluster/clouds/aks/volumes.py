@@ -19,7 +19,7 @@ def volume_problems(cluster: ClusterSpec, key: str, volume: VolumeSpec) -> Itera
         if not volume.storage_class and not re.fullmatch(r"[^#]+#[a-z0-9]{3,24}#[a-z0-9-]{3,63}", volume.existing):
             fix = "write it as group#account#share; for a PersistentVolume of the cluster, also give its storageClass"
             yield Problem(f"{key}.existing", "this names no Azure file share", fix)
-    elif volume.storage_class and volume.keep and not cluster.borrowed:
+    elif volume.storage_class and volume.keep and not cluster.is_existing:
         message = "storage in the cluster's node resource group goes with the cluster, so `pulumi destroy` stops at it"
         fix = "leave storageClass out, or use a class that names a resource group of your own"
         cannot_be_kept = volume.storage_class in FILE_CLASSES and "keep" in volume.model_fields_set

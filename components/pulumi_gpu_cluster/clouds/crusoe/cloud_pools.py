@@ -6,7 +6,7 @@ from typing import Any
 from ...spec.cluster import ClusterSpec
 from ...spec.pools import POOL_LABEL, SYSTEM_POOL
 from ...state.stored import StoredResource
-from ..cloud_pools import Fleet, Nodes
+from ..cloud_pools import CloudPools, Nodes
 from . import pools
 from .api import SHORT_RETRY, CrusoeError, Project
 from .definition import CrusoeCloud
@@ -20,7 +20,7 @@ def _nodes(pool: Mapping[str, Any]) -> Nodes:
     return Nodes(pool["instance_type"], int(pool["min"]), int(pool["max"]))
 
 
-class CrusoeFleet(Fleet):
+class CrusoePools(CloudPools):
     """The node pools in a stack's state, which it reads through Crusoe's API."""
 
     cloud = CrusoeCloud()

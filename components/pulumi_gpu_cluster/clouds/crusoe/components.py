@@ -12,7 +12,7 @@ from ...addons.footprint import chart_footprint
 from ...catalog.charts import DEFAULT_KUBERNETES, Chart
 from ...catalog.instances import uses_roce
 from ...catalog.storage import CRUSOE_SHARED_DISKS
-from ...component import Component, check, stop
+from ...component import Component, raise_problem, report_problems
 from ...spec.base import Model
 from ...spec.pools import SYSTEM_POOL, GpuPool
 from ...state.stored import stack_name, stored_resources
@@ -20,7 +20,7 @@ from ..handle import Cluster, ClusterArgs, ClusterRequest, StorageClass
 from ..rules import cluster_problems, node_pool_problems
 from . import autoscaler, cluster_providers, pool_providers, rules, storage
 from .checks import NETWORK_ADD_ON
-from .cloud_pools import CrusoeFleet
+from .cloud_pools import CrusoePools
 from .definition import CrusoeCloud
 from .layout import PoolLayout
 from .spec import CrusoeSpec
@@ -77,7 +77,7 @@ class CrusoeCluster(Cluster):
     lasting_storage = {"drivers": storage.CSI_DRIVERS, "exceptGroups": [], "listed": True}
 
     def __init__(self, name: str, args: CrusoeClusterArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        check(cluster_problems("crusoe", args, args.pools), opts)
+        report_problems(cluster_problems("crusoe", args, args.pools), opts)
         super().__init__("gpu-cluster:crusoe:CrusoeCluster", name, None, opts)
         self.args = args
         own = args.crusoe
@@ -158,7 +158,7 @@ class CrusoeCluster(Cluster):
 
     def add_storage(self, name: str, volume: str, keep: bool, opts: pulumi.ResourceOptions) -> StorageClass:
         if not (self.args.shared_storage or rules.CSI_ADD_ON in self.args.crusoe.add_ons):
-            stop(name, "the cluster was declared without Crusoe's CSI driver", "pass it shared_storage=True")
+            raise_problem(name, "the cluster was declared without Crusoe's CSI driver", "pass it shared_storage=True")
         made = self._storage_class(name, volume, opts, provisioner=CRUSOE_SHARED_DISKS.driver)
         return StorageClass(
             *made, removal="see `crusoe storage disks list`, and run `crusoe storage disks delete NAME`"
@@ -279,8 +279,8 @@ class CrusoeNodePool(Component):
     def __init__(self, name: str, args: CrusoeNodePoolArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         cluster, pool = args.cluster, args.pool
         if pool.cloud != "crusoe":
-            stop(pool.key, f"this pool is for {pool.cloud}", 'create it with cloud="crusoe"')
-        check([*node_pool_problems("crusoe", pool), *rules.pool_problems(cluster.args, pool)], opts)
+            raise_problem(pool.key, f"this pool is for {pool.cloud}", 'create it with cloud="crusoe"')
+        report_problems([*node_pool_problems("crusoe", pool), *rules.pool_problems(cluster.args, pool)], opts)
         super().__init__("gpu-cluster:crusoe:CrusoeNodePool", name, None, opts)
         claim, _ = cluster._declare_pool(self, name, PoolLayout.of(pool, cluster.args))
         self.cloud_name = claim.id
@@ -291,4 +291,4 @@ def create_cluster(name: str, request: ClusterRequest, opts: pulumi.ResourceOpti
     return CrusoeCluster(name, CrusoeClusterArgs(**request.args, charts=request.charts), opts)
 
 
-create_fleet = CrusoeFleet
+create_cloud_pools = CrusoePools

@@ -32,8 +32,8 @@ class CrusoeCloud(Cloud):
     control_plane_hourly = 0.10
 
     replaces_cluster = (
-        ImmutableKey("cluster.name", "name", "name", may_be_respelt=True),
-        ImmutableKey("cluster.crusoe.project", "project", "account", may_be_respelt=True),
+        ImmutableKey("cluster.name", "name", "name", has_aliases=True),
+        ImmutableKey("cluster.crusoe.project", "project", "account", has_aliases=True),
         ImmutableKey("cluster.location", "location", "location"),
         ImmutableKey("cluster.crusoe.subnetId", "subnet", "subnet_id"),
     )

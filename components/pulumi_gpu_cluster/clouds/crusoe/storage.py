@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...catalog.storage import CRUSOE_DISK_NAME, CRUSOE_SHARED_DISKS, TIB
-from ...component import stop
+from ...component import raise_problem
 from ...errors import Problem
 from ...kube import Object
 from . import credentials
@@ -27,10 +27,10 @@ def existing_disk(volume: str, existing: str, account: Any, location: str) -> Ob
     try:
         disk = next((each for each in project.disks(location) if existing in (each["id"], each["name"])), None)
     except CrusoeError as error:
-        stop(key, f"Crusoe did not list its disks: {error.summary}", "run this again")
+        raise_problem(key, f"Crusoe did not list its disks: {error.summary}", "run this again")
     if not disk or disk["type"] != SHARED:
         fix = f"give the id or name of one that `{project.command('storage disks list')}` shows"
-        stop(key, f"the project has no shared disk {existing} in {location}", fix)
+        raise_problem(key, f"the project has no shared disk {existing} in {location}", fix)
     driver = CRUSOE_SHARED_DISKS.driver
     attributes = {CRUSOE_DISK_NAME: disk["name"], "csi.crusoe.ai/serial-number": disk["serial_number"]}
     return {

@@ -12,7 +12,7 @@ from ...addons._kubernetes.registry_secret import Logins, pull_secrets_for
 from ...addons.discovery.feature_rule import pci_rule
 from ...addons.prerequisite import NEEDS_DISCOVERY, require
 from ...catalog.charts import BUSYBOX
-from ...component import Component, TextInput, check, refuse, stop
+from ...component import Component, TextInput, raise_errors, raise_problem, report_problems
 from ...kube import KubeError
 from ...kube.kubeconfig import portable_kubeconfig
 from ...spec.addons import Mirror
@@ -51,9 +51,9 @@ class ExistingCluster(Cluster):
     """Connects to a cluster that the stack does not own. It needs a kubeconfig that reaches the cluster."""
 
     def __init__(self, name: str, args: ExistingClusterArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        check([*cluster_problems("existing", args, args.pools), *mirror_problems(args.mirror)], opts)
+        report_problems([*cluster_problems("existing", args, args.pools), *mirror_problems(args.mirror)], opts)
         if args.kubeconfig and args.kubeconfig_file:
-            stop("cluster.kubeconfigFile", "`kubeconfig` is set too", "keep one of the two")
+            raise_problem("cluster.kubeconfigFile", "`kubeconfig` is set too", "keep one of the two")
         super().__init__("gpu-cluster:existing:ExistingCluster", name, None, opts)
         self._args = args
         if args.kubeconfig:
@@ -93,24 +93,24 @@ class ExistingCluster(Cluster):
 def _from_file(args: ExistingClusterArgs) -> dict[str, Any]:
     key = "cluster.kubeconfigFile"
     if not args.kubeconfig_file:
-        stop(key, "there is no kubeconfig", "give its path, or its text as `kubeconfig`")
+        raise_problem(key, "there is no kubeconfig", "give its path, or its text as `kubeconfig`")
     path = Path(args.kubeconfig_file).expanduser()
     try:
         return _only_context(key, path.read_text(errors="replace"), args, path.parent)
     except OSError as error:
-        stop(key, f"cannot read it: {error.strerror}", "give a path from the project's folder, or a full one")
+        raise_problem(key, f"cannot read it: {error.strerror}", "give a path from the project's folder, or a full one")
 
 
 def _only_context(key: str, text: str, args: ExistingClusterArgs, directory: Path = Path()) -> dict[str, Any]:
     """Only the chosen context, so that other clusters' credentials stay out of the state."""
     if key == "kubeconfig" and is_path(text):
-        refuse([KUBECONFIG_PATH])
+        raise_errors([KUBECONFIG_PATH])
     try:
         return portable_kubeconfig(text, args.context, directory)
     except KubeError as error:
         if error.status == 404:
-            stop("cluster.context", str(error), "name one of those")
-        stop(key, str(error), "use what `kubectl config view --minify --flatten` prints")
+            raise_problem("cluster.context", str(error), "name one of those")
+        raise_problem(key, str(error), "use what `kubectl config view --minify --flatten` prints")
 
 
 class ExistingNodePoolArgs(Model):
@@ -132,7 +132,9 @@ class ExistingNodePool(Component):
 
     def __init__(self, name: str, args: ExistingNodePoolArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         pool = args.pool
-        check([*node_pool_problems("existing", pool), *rules.pool_problems(pool), *mirror_problems(args.mirror)], opts)
+        report_problems(
+            [*node_pool_problems("existing", pool), *rules.pool_problems(pool), *mirror_problems(args.mirror)], opts
+        )
         super().__init__(POOL_TYPE, name, None, opts)
         checks = require(self, name, opts, None, NEEDS_DISCOVERY)
         marked = []

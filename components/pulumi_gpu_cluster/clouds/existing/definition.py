@@ -21,7 +21,7 @@ class ExistingCloud(Cloud):
 
     problems = staticmethod(rules.problems)
 
-    def is_borrowed(self, cluster: ClusterSpec) -> bool:
+    def is_existing(self, cluster: ClusterSpec) -> bool:
         return True
 
     def changes(self, before: StackSpec, after: StackSpec) -> Iterator[Change]:

@@ -51,6 +51,6 @@ class Expectation(Model):
             partition=pool.partition or "",
             mig_config=pool.derived_labels.get(MIG_LABEL, "") if pool.partition else "",
             rdma_resource=pool.rdma_resource or "",
-            pci_ids=[] if pool.traits.creates_nodes else list(pool.pci_ids),
+            pci_ids=[] if pool.cloud_definition.creates_nodes else list(pool.pci_ids),
             selector=pool.selector,
         )

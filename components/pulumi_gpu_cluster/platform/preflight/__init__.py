@@ -16,7 +16,7 @@ from ...spec.stack import StackSpec
 from ...spec.values import value_at
 from ...stackfile.addons import used_add_ons
 from ..args import GpuClusterArgs
-from ..previous_state import History
+from ..previous_state import PreviousState
 from . import driver_build
 from .questions import ask
 
@@ -28,14 +28,14 @@ class _Preflight(dynamic.Resource, module="gpu-cluster", name="Preflight"):
 
 
 def preflight(
-    args: GpuClusterArgs, history: History, kubeconfig: TextInput, opts: pulumi.ResourceOptions
+    args: GpuClusterArgs, previous_state: PreviousState, kubeconfig: TextInput, opts: pulumi.ResourceOptions
 ) -> list[pulumi.Resource]:
     """What the GPU pools depend on. It is a resource so that it checks only what changed, and nothing under mocks."""
     if not (args.cluster.preflight and args.pools):
         return []
     images = _pulled_images(args)
     logins = {host: [login.username, login.password] for host, login in args.logins.items()}
-    is_up = all(history.find(_READINESS, f"{name}-ready") for name in args.pools)
+    is_up = all(previous_state.find(_READINESS, f"{name}-ready") for name in args.pools)
     props: Properties = {
         "images": [[image, key] for image, key in images.items()],
         "driver": _driver_inputs(args, kubeconfig),
@@ -43,7 +43,7 @@ def preflight(
         "nodes": {name: pool.nodes.max for name, pool in args.gpu_pools.items()},
         # A stack from before this resource has shown that it works at the size that it has.
         "nodesRunning": {
-            name: pool["nodes"]["max"] for name, pool in history.outputs.get("pools", {}).items() if is_up
+            name: pool["nodes"]["max"] for name, pool in previous_state.outputs.get("pools", {}).items() if is_up
         },
     }
     registry = args.amd.driver.registry
@@ -52,7 +52,7 @@ def preflight(
     if outputs:
         props["hidden"] = pulumi.Output.secret([_if_secret(each) for each in outputs])
     secret = pulumi.ResourceOptions(additional_secret_outputs=["logins", "driver"])
-    return [_Preflight(PreflightProvider(), f"{history.name}-preflight", props, opts.merge(secret))]
+    return [_Preflight(PreflightProvider(), f"{previous_state.name}-preflight", props, opts.merge(secret))]
 
 
 async def _if_secret(value: pulumi.Output[str]) -> TextInput:
@@ -88,10 +88,10 @@ def _driver_inputs(args: GpuClusterArgs, kubeconfig: TextInput) -> Properties | 
         driver["site"] = None
     if registry and registry.username:
         driver["login"] = [registry.username, pulumi.Output.secret(args.registry_password)]
-    codename = version and args.cluster.traits.ubuntu_codename(version)
+    codename = version and args.cluster.cloud_definition.ubuntu_codename(version)
     if codename:
         driver["codenames"] = [codename]
-    if not args.cluster.traits.creates_nodes:
+    if not args.cluster.cloud_definition.creates_nodes:
         driver["kubeconfig"] = kubeconfig
         driver["pools"] = [
             {"pool": pool.name, "selector": pool.selector, "pciIds": list(pool.pci_ids), "minNodes": pool.nodes.min}

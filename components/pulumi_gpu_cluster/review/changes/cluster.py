@@ -18,18 +18,18 @@ _IMAGES_MOVED = (
 
 
 def replacement(before: ClusterSpec, after: ClusterSpec) -> Iterator[Change]:
-    moved = edited(before, after, "cloud", *before.traits.keys_that_move(before))
+    moved = edited(before, after, "cloud", *before.cloud_definition.keys_that_move(before))
     if moved:
         message = f"The stack moves to another cluster, and the old one is deleted. {_ALL_IS_LOST}"
-        if before.borrowed:
+        if before.is_existing:
             message = (
                 "The stack moves to another cluster. Its pools and software leave the old one, which ends GPU work."
             )
         yield unless_protected(Change("disrupts", "cluster-replaced", f"cluster.{moved[0]}", message), before)
-    elif not before.borrowed:
-        for each in before.traits.replaces_cluster:
+    elif not before.is_existing:
+        for each in before.cloud_definition.replaces_cluster:
             if each.read(before) != each.read(after):
-                caveat = " That is, unless this names what it already has." if each.may_be_respelt else ""
+                caveat = " That is, unless this names what it already has." if each.has_aliases else ""
                 message = f"The cluster is deleted and made again.{caveat} {_ALL_IS_LOST}"
                 yield unless_protected(Change("disrupts", "cluster-replaced", each.key, message), before, after)
 
@@ -38,7 +38,7 @@ def changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
     if before.cluster.protect and not after.cluster.protect:
         yield Change("note", "protection-lifted", "cluster.protect", "The cluster and its pools can now be deleted.")
     yield Harmless("cluster.protect")
-    yield from before.cluster.traits.changes(before, after)
+    yield from before.cluster.cloud_definition.changes(before, after)
 
 
 def shared_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:

@@ -19,7 +19,7 @@ def _label_changes(old: GpuPool, new: GpuPool) -> Iterator[Effect]:
     key = f"{new.key}.labels"
     differing = sorted({label for label, _ in old.labels.items() ^ new.labels.items()} - set(new.derived_labels))
     lost = [label for label in differing if label in old.labels]
-    if differing and not new.traits.updates_running_nodes:
+    if differing and not new.cloud_definition.updates_running_nodes:
         yield _new_nodes_only(new, key, listed(differing))
     elif lost:
         message = f"Running nodes lose their value of {listed(lost)}. A DaemonSet that selects it leaves them."
@@ -30,7 +30,7 @@ def _label_changes(old: GpuPool, new: GpuPool) -> Iterator[Effect]:
 
 def _new_nodes_only(pool: GpuPool, key: str, names: str) -> Change:
     return Change(
-        "note", "new-nodes-only", key, f"On {pool.traits.title} the change to {names} reaches new nodes only."
+        "note", "new-nodes-only", key, f"On {pool.cloud_definition.title} the change to {names} reaches new nodes only."
     )
 
 
@@ -38,12 +38,12 @@ def _taint_changes(old: GpuPool, new: GpuPool) -> Iterator[Effect]:
     key = f"{new.key}.taints"
     added, removed = sorted(set(new.taints) - set(old.taints)), sorted(set(old.taints) - set(new.taints))
     evicting = [taint for taint in added if taint.effect == "NoExecute"]
-    if removed and not new.traits.creates_nodes:
+    if removed and not new.cloud_definition.creates_nodes:
         message = f"The GPU software stops tolerating {listed(removed)}. A node that still has it offers no GPUs."
         yield Change("disrupts", "toleration-removed", key, message)
-    elif not added or not new.traits.creates_nodes:
+    elif not added or not new.cloud_definition.creates_nodes:
         yield Harmless(key)
-    elif not new.traits.updates_running_nodes:
+    elif not new.cloud_definition.updates_running_nodes:
         yield _new_nodes_only(new, key, listed(added))
     elif evicting:
         message = f"Running nodes get {listed(evicting)}, which evicts every pod that does not tolerate it."
@@ -56,7 +56,7 @@ def _taint_changes(old: GpuPool, new: GpuPool) -> Iterator[Effect]:
 def _selector_changes(old: GpuPool, new: GpuPool, stack: StackSpec) -> Iterator[Effect]:
     causes = keys_under(new.key, "gpu", "vendor", "pciId", "selector")
     by_label = new.vendor.name == "amd" and stack.amd.install == "operator"
-    if not new.traits.creates_nodes and (old.selector, set(old.pci_ids)) != (new.selector, set(new.pci_ids)):
+    if not new.cloud_definition.creates_nodes and (old.selector, set(old.pci_ids)) != (new.selector, set(new.pci_ids)):
         message = (
             "The pool matches other nodes. Those that leave it lose the GPU software that served them. Those that "
             "change pool offer no GPUs for a while, and a driver that the operator built is loaded again."

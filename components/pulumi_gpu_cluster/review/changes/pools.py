@@ -20,7 +20,7 @@ def changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
             yield unless_protected(_replaced(old, keys), before.cluster, after.cluster)
         else:
             yield from _resized(old, after.gpu_pools[name])
-            immutable = [each.key for each in old.traits.replaces_pool if each.key.startswith("pools.")]
+            immutable = [each.key for each in old.cloud_definition.replaces_pool if each.key.startswith("pools.")]
             yield Harmless(*(key.replace("*", name) for key in immutable))  # spelled differently, or left out
     for new in kept_pools(before, after):
         yield from nodes.changes(before.gpu_pools[new.name], new, after)
@@ -45,7 +45,7 @@ def _replaced(pool: GpuPool, keys: list[ImmutableKey]) -> Change:
 
 
 def _removed(pool: GpuPool, added: list[GpuPool], before: StackSpec) -> Change:
-    if not pool.traits.creates_nodes:
+    if not pool.cloud_definition.creates_nodes:
         message = "The pool is removed. Its nodes stay, but lose its labels and the GPU software that served them."
         successor = next((new for new in added if _may_share_nodes(pool, new)), None)
         if successor:
@@ -71,14 +71,12 @@ def _may_share_nodes(one: GpuPool, other: GpuPool) -> bool:
 def _resized(old: GpuPool, new: GpuPool) -> Iterator[Effect]:
     key = f"{new.key}.nodes"
     causes = (f"{key}.*" if new.nodes.max else f"{new.key}.*",)
-    if not new.traits.creates_nodes:  # the count is only what the gate waits for
+    if not new.cloud_definition.creates_nodes:  # the count is only what the gate waits for
         yield Harmless(f"{key}.*")
     elif not old.nodes.max:
         yield Harmless(f"{new.key}.*")
     elif new.nodes.max < old.nodes.max:
-        message = (
-            f"Releases {_node_count(old.nodes.max - new.nodes.max, old)}, {new.traits.scale_down}. The work there ends."
-        )
+        message = f"Releases {_node_count(old.nodes.max - new.nodes.max, old)}, {new.cloud_definition.scale_down}. The work there ends."
         yield Change("disrupts", "nodes-released", key, message, causes=causes)
     elif new.nodes.min < old.nodes.min:
         message = f"The autoscaler may release idle nodes, down to {new.nodes.min}."

@@ -17,7 +17,11 @@ def missing(stack: StackSpec, secret_keys: Collection[str]) -> Iterator[Problem]
             "the registry's password is not set",
             "run `pulumi config set --secret registryPassword`",
         )
-    if stack.cluster.traits.needs_kubeconfig and not stack.cluster.kubeconfig_file and "kubeconfig" not in secret_keys:
+    if (
+        stack.cluster.cloud_definition.needs_kubeconfig
+        and not stack.cluster.kubeconfig_file
+        and "kubeconfig" not in secret_keys
+    ):
         fix = "set cluster.kubeconfigFile, or run `pulumi config set --secret kubeconfig < FILE`"
         yield Problem("kubeconfig", "there is no kubeconfig, and the ambient one is never used", fix)
 
@@ -28,7 +32,7 @@ def problems(stack: StackSpec, secret_keys: Collection[str]) -> Iterator[Problem
     for add_on in used_add_ons(stack):
         references += add_on.secrets(stack)
     yield from unknown_secrets(references, stack.secrets)
-    if "kubeconfig" in secret_keys and not stack.cluster.traits.needs_kubeconfig:
+    if "kubeconfig" in secret_keys and not stack.cluster.cloud_definition.needs_kubeconfig:
         yield Problem("kubeconfig", "this secret is for `cloud: existing`", "run `pulumi config rm kubeconfig`")
     if "kubeconfig" in secret_keys and stack.cluster.kubeconfig_file:
         yield Problem("cluster.kubeconfigFile", "the `kubeconfig` secret is set too", "keep one of the two")

@@ -10,7 +10,7 @@ from ...addons._framework.uninstall import stack_annotation
 from ...addons._kubernetes.images import mirror_problems
 from ...addons.prerequisite import NEEDS_PROMETHEUS, Need, require
 from ...catalog.charts import AMD_OPERATOR, AMD_PLUGIN_TAG, BUSYBOX
-from ...component import Component, TextInput, check, stop
+from ...component import Component, TextInput, raise_problem, report_problems
 from ...spec.addons import Mirror
 from ...spec.base import Model, Values, as_text
 from ...spec.pools import GpuPool
@@ -59,7 +59,7 @@ class AmdDeviceConfig(Component):
     """One pool's DeviceConfig, with its partition profiles. The cluster needs AMD's GPU Operator."""
 
     def __init__(self, name: str, args: AmdDeviceConfigArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        check(
+        report_problems(
             [
                 *rules.other_vendors_pools(args.pool),
                 *rules.problems(args.amd, [args.pool]),
@@ -69,7 +69,7 @@ class AmdDeviceConfig(Component):
             opts,
         )
         if args.amd.builds_driver and not args.image:
-            stop("amd.driver.registry", "the driver has no registry", "give one, or `source: host`")
+            raise_problem("amd.driver.registry", "the driver has no registry", "give one, or `source: host`")
         super().__init__("gpu-cluster:amd:AmdDeviceConfig", name, None, opts)
         needs = [_NEEDS_OPERATOR, NEEDS_PROMETHEUS] if args.amd.service_monitor else [_NEEDS_OPERATOR]
         checks = require(self, name, opts, args.kubeconfig, *needs, after=[args.namespace, args.registry_secret])
@@ -106,7 +106,7 @@ class AmdDeviceConfig(Component):
         shared = {"namespace": args.namespace, "pool": pool.name, "minNodes": pool.nodes.min}
         options = self.child(depends_on=[config], protect=False)
         DeviceConfigVerdict(VerdictProvider(), f"{name}-verdict", kubeconfig, shared, options)
-        if args.adopted or not pool.traits.creates_nodes:
+        if args.adopted or not pool.cloud_definition.creates_nodes:
             pull_secrets = list(common.get("imageRegistrySecrets", ()))
             if spec["devicePlugin"].get("imageRegistrySecret"):
                 pull_secrets.append(spec["devicePlugin"]["imageRegistrySecret"])

@@ -11,7 +11,7 @@ from ...addons.discovery.feature_rule import pci_rule
 from ...addons.prerequisite import NEEDS_DISCOVERY, require
 from ...catalog.charts import AMD_DEVICE_PLUGIN
 from ...catalog.gpus import AMD
-from ...component import check
+from ...component import report_problems
 from ...spec.addons import ReleaseSpec
 from ...spec.pools import VENDOR_LABEL, GpuPool, tolerations_for
 from ...spec.vendors import AmdSpec
@@ -37,7 +37,9 @@ class AmdDevicePlugin(ChartComponent):
     def __init__(self, name: str, args: AmdDevicePluginArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         amd = AmdSpec(install="device-plugin", helm_values=args.helm_values)
         pools = [pool for pool in args.pools if pool.vendor.name == "amd"]
-        check([*args.problems(), *kubernetes_problems(args.kubernetes_version), *rules.problems(amd, pools)], opts)
+        report_problems(
+            [*args.problems(), *kubernetes_problems(args.kubernetes_version), *rules.problems(amd, pools)], opts
+        )
         super().__init__("gpu-cluster:amd:AmdDevicePlugin", name, None, opts)
         checks = require(self, name, opts, args.shared_kubeconfig, NEEDS_DISCOVERY)
         logins = args.logins_for(AMD_DEVICE_PLUGIN, args.helm_values)

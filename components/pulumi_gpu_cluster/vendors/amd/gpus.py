@@ -9,7 +9,7 @@ import pulumi_kubernetes as k8s
 from ...addons._kubernetes.registry_secret import DOCKER_CONFIG_TYPE, RegistrySecret, RegistrySecretArgs
 from ...addons.prerequisite import NEEDS_PROMETHEUS, require
 from ...catalog.charts import AMD_OPERATOR
-from ...component import Component, TextInput, check, stop
+from ...component import Component, TextInput, raise_problem, report_problems
 from ...spec.secrets import DOCKER_CONFIG, PULL_SECRET, unknown_secrets
 from . import rules
 from .device_config import AmdDeviceConfig, AmdDeviceConfigArgs
@@ -49,7 +49,7 @@ class AmdGpus(Component):
         amd = args.amd
         logins = operator_logins(args)
         undeclared = undeclared_objects(amd, args.pools, [PULL_SECRET] if logins else [])
-        check(
+        report_problems(
             [
                 *rules.other_vendors_pools(*args.pools),
                 *operator_problems(args),
@@ -70,7 +70,7 @@ class AmdGpus(Component):
         secret = None
         if amd.builds_driver and image and username:
             if not args.registry_password:
-                stop("registryPassword", "the registry's password is not set", "pass it as a secret")
+                raise_problem("registryPassword", "the registry's password is not set", "pass it as a secret")
             login = RegistrySecretArgs(
                 namespace=AMD_OPERATOR.namespace,
                 image=image,

@@ -9,7 +9,7 @@ from ...addons._framework.versions import kubernetes_problems
 from ...addons._kubernetes.registry_secret import Logins
 from ...addons.prerequisite import NEEDS_CERT_MANAGER, NEEDS_DISCOVERY, Need, require
 from ...catalog.charts import AMD_OPERATOR
-from ...component import check
+from ...component import report_problems
 from ...errors import Problem
 from ...spec.base import Values
 from ...spec.inputs import is_output
@@ -43,7 +43,7 @@ class AmdGpuOperator(ChartComponent):
     """
 
     def __init__(self, name: str, args: AmdGpuOperatorArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        check(operator_problems(args), opts)
+        report_problems(operator_problems(args), opts)
         super().__init__("gpu-cluster:amd:AmdGpuOperator", name, None, opts)
         logins = operator_logins(args)
         self.install(

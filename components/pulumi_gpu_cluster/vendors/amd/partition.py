@@ -5,7 +5,7 @@ from pulumi import contains_unknowns, dynamic
 
 from ...addons._framework.pool_rules import any_pool_problems
 from ...catalog.charts import AMD_OPERATOR
-from ...component import Component, KubeResource, TextInput, check, stop
+from ...component import Component, KubeResource, TextInput, raise_problem, report_problems
 from ...diagnosis.gate.expectation import Expectation
 from ...providers.base import Properties, RepeatedStep, changed
 from ...spec.addons import GateSpec
@@ -33,8 +33,10 @@ class AmdPartition(Component):
 
     def __init__(self, name: str, args: AmdPartitionArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         if not args.pool.partition:
-            stop(f"{args.pool.key}.partition", "the pool has no partition", "add one, such as cpx-nps4")
-        check([*other_vendors_pools(args.pool), *partition_problems(args.pool), *any_pool_problems(args.pool)], opts)
+            raise_problem(f"{args.pool.key}.partition", "the pool has no partition", "add one, such as cpx-nps4")
+        report_problems(
+            [*other_vendors_pools(args.pool), *partition_problems(args.pool), *any_pool_problems(args.pool)], opts
+        )
         super().__init__("gpu-cluster:amd:AmdPartition", name, None, opts)
         props = {
             "namespace": args.namespace,

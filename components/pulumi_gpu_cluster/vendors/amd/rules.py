@@ -42,7 +42,7 @@ def cluster_problems(
     amd: AmdSpec, pools: Sequence[GpuPool], cluster: ClusterSpec, monitored: bool
 ) -> Iterator[Problem]:
     """What depends on the cloud, and so is known only to a whole stack."""
-    cloud = cluster.traits
+    cloud = cluster.cloud_definition
     if amd.builds_driver and not amd.driver.registry and not cloud.creates_registry:
         yield Problem(
             "amd.driver.registry",
@@ -129,7 +129,7 @@ def _driver_problems(amd: AmdSpec, pools: Sequence[GpuPool]) -> Iterator[Problem
             yield Problem(key, message, 'use "30.20.1" or later', warning=pool.model.least_rocm != "7.0")
     if version >= (30,) and not amd.release.since("v1.4.1"):
         yield warn(key, "operators before v1.4.1 were not tested with drivers numbered from 30", "use v1.4.1 or later")
-    if version == (6, 4, 1) and any(not pool.traits.creates_nodes for pool in pools):
+    if version == (6, 4, 1) and any(not pool.cloud_definition.creates_nodes for pool in pools):
         yield warn(key, "driver 6.4.1 does not compile on kernel 6.14", "check `uname -r`, or use a newer driver")
     rebooted = [pool for pool in pools if amd.driver.upgrade.enabled and amd.reboots(bool(pool.node_taints))]
     tainted = [pool.name for pool in rebooted if pool.node_taints]
@@ -146,7 +146,7 @@ def _pool_problems(amd: AmdSpec, pool: GpuPool, kubernetes: str | None) -> Itera
         if not amd.release.since(version):
             yield Problem(_VERSION, f"{amd.operator_version} {reason} (pool {pool.name})", f"use {version} or later")
 
-    cloud = pool.traits
+    cloud = pool.cloud_definition
     if len(pool.name) > _MAX_POOL_NAME:
         yield Problem(pool.key, "the name is too long for AMD's operator", f"use at most {_MAX_POOL_NAME} characters")
     pci_ids = pool.pci_ids if cloud.creates_nodes else pool.pci_ids[:1]

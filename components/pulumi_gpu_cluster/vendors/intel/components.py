@@ -8,7 +8,7 @@ from ...addons._framework.versions import kubernetes_problems
 from ...addons._kubernetes.registry_secret import docker_config_key
 from ...addons.prerequisite import NEEDS_CERT_MANAGER, NEEDS_DISCOVERY, require
 from ...catalog.charts import INTEL_GPU_PLUGIN, INTEL_OPERATOR, INTEL_RELEASES, release_for
-from ...component import check
+from ...component import report_problems
 from ...spec.base import Values
 from ...spec.pools import VENDOR_LABEL, tolerations_for
 from ...spec.secrets import DOCKER_HUB
@@ -32,7 +32,7 @@ class IntelGpuPlugin(ChartComponent):
 
     def __init__(self, name: str, args: IntelGpuPluginArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         intel = args.intel
-        check(
+        report_problems(
             [*args.problems(), *kubernetes_problems(args.kubernetes_version), *intel_problems(intel, args.pools)], opts
         )
         super().__init__("gpu-cluster:intel:IntelGpuPlugin", name, None, opts)

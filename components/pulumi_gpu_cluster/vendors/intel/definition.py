@@ -34,6 +34,6 @@ def intel_problems(intel: IntelSpec, pools: Sequence[GpuPool]) -> Iterator[Probl
     if intel.install:
         yield from lost_tolerations("intel.helmValues", intel.helm_values, "tolerations", pools)
     for pool in pools:
-        if pool.traits.creates_nodes:
+        if pool.cloud_definition.creates_nodes:
             message = "Intel's charts install no kernel driver"
             yield warn(f"{pool.key}.gpu", message, "make sure that the cloud's node image has i915 or xe")

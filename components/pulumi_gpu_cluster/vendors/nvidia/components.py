@@ -9,7 +9,7 @@ from ...addons._framework.context import Context, Installed
 from ...addons._framework.versions import kubernetes_problems
 from ...addons.prerequisite import NEEDS_DISCOVERY, require
 from ...catalog.charts import NVIDIA_OPERATOR
-from ...component import check
+from ...component import report_problems
 from ...spec.pools import tolerations_for
 from ...spec.vendors import NvidiaSpec
 from .definition import nvidia_problems
@@ -40,13 +40,13 @@ class NvidiaGpuOperator(ChartComponent):
 
     def __init__(self, name: str, args: NvidiaGpuOperatorArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         nvidia = args.nvidia
-        check(
+        report_problems(
             [*args.problems(), *kubernetes_problems(args.kubernetes_version), *nvidia_problems(nvidia, args.pools)],
             opts,
         )
         super().__init__("gpu-cluster:nvidia:NvidiaGpuOperator", name, None, opts)
         reboot = []
-        if any(pool.traits.creates_nodes for pool in args.pools):
+        if any(pool.cloud_definition.creates_nodes for pool in args.pools):
             # A cloud's VM may not reset its GPU, so only a reboot turns MIG on there.
             reboot = [{"name": "WITH_REBOOT", "value": "true"}]
         values = {

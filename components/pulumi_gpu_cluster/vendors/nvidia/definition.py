@@ -56,13 +56,13 @@ def nvidia_problems(nvidia: NvidiaSpec, pools: Sequence[GpuPool]) -> Iterator[Pr
         if pool.vendor.name == "nvidia" and pool.sliced and not agrees:  # a stack derives them; a program may not
             message = "the pool and the operator disagree on how slices are made or named, so pods would not find them"
             yield warn(pool.key, message, "match its mig_strategy and mig_by_cloud to nvidia's settings")
-        if pool.mig_by_cloud and not pool.traits.has_mig_profiles:
+        if pool.mig_by_cloud and not pool.cloud_definition.has_mig_profiles:
             message = f"`cloud: {pool.cloud}` has no MIG instance profiles"
             yield Problem("nvidia.migManager", message, "use `migManager: operator`")
         elif pool.cloud_partition:
             smallest = next(row.name for row in pool.model.partitions if row.name[:2] == pool.cloud_partition[3:])
             if pool.partition != smallest:
-                message = f"{pool.traits.title}'s profile {pool.cloud_partition} gives {smallest} on {pool.model.title}"
+                message = f"{pool.cloud_definition.title}'s profile {pool.cloud_partition} gives {smallest} on {pool.model.title}"
                 yield Problem(f"{pool.key}.partition", message, f"use {smallest}, or `nvidia.migManager: operator`")
     if nvidia.mig_strategy == "single" and len({pool.sliced for pool in pools}) > 1:
         message = "slices and whole GPUs will both be nvidia.com/gpu, so a pod with no selector may get either"
