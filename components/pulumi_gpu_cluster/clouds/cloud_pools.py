@@ -20,7 +20,7 @@ class Nodes:
     instance_type: str
     count: int
     """The number of nodes now."""
-    most: int
+    max_count: int
     """The maximum number of nodes: above `count` if an autoscaler may add more."""
     failed: bool = False
     """Whether the cloud's last operation on the pool failed."""

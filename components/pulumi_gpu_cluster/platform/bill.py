@@ -133,7 +133,9 @@ class Bill:
             name, nodes = self._cloud_pools.ordered(args.new_inputs or {})
             previous = self._cloud_pools.pools.get(name)
             if previous and previous.instance_type == nodes.instance_type:
-                nodes = replace(nodes, count=max(nodes.count, previous.count), most=max(nodes.most, previous.count))
+                nodes = replace(
+                    nodes, count=max(nodes.count, previous.count), max_count=max(nodes.max_count, previous.count)
+                )
             if nodes != previous:
                 self._orders[name] = nodes
                 self.log(f"Ordering the pool {name}. ")
@@ -159,23 +161,23 @@ class Bill:
 
     def _leaving(self) -> list[str]:
         """The pools that have left the file, still bill, and are the stack's to delete."""
-        billing = {name for name, nodes in self._cloud_pools.pools.items() if nodes.most}
+        billing = {name for name, nodes in self._cloud_pools.pools.items() if nodes.max_count}
         return [name for name in self.leaving if name in billing and self._cloud_pools.delete_command(name)]
 
     def _line(self, name: str, nodes: Nodes) -> str:
         price = self._price(name, nodes)
-        growth = f" (up to {nodes.most})" if nodes.most > nodes.count else ""
+        growth = f" (up to {nodes.max_count})" if nodes.max_count > nodes.count else ""
         usd = "price unknown" if price is None else f"${nodes.count * price:,.2f}"
         return f"  pool {name}: {nodes.count}{growth} x {nodes.instance_type}, {usd}"
 
     def _describe(self, pools: dict[str, Nodes], has_cluster: bool, ordered: Collection[str] = ()) -> str:
         lines, now, most, unpriced = [], 0.0, 0.0, False
         for name, nodes in sorted(pools.items(), key=lambda item: (item[0] != SYSTEM_POOL, item[0])):
-            if not nodes.most:
+            if not nodes.max_count:
                 continue
             price = self._price(name, nodes)
             now += nodes.count * (price or 0)
-            most += nodes.most * (price or 0)
+            most += nodes.max_count * (price or 0)
             unpriced |= price is None
             lines.append(self._line(name, nodes) + (", as ordered" if name in ordered else ""))
         if has_cluster:
