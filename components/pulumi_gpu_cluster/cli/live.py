@@ -7,9 +7,8 @@ from pathlib import Path
 
 import yaml
 
-from ..diagnosis.read.snapshot import sanitize
 from ..errors import Problem, Refusal
-from ..kube import Kube, KubeError
+from ..kube import Kube, KubeError, sanitize
 from ..kube.kubeconfig import merged_kubeconfig, portable_kubeconfig
 
 

@@ -8,9 +8,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from ..diagnosis.read.snapshot import one_line
 from ..errors import Problem, Refusal, did_you_mean
-from ..kube import Kube, KubeError, Object
+from ..kube import Kube, KubeError, Object, one_line
 from ..kube.kubeconfig import portable_kubeconfig, single_kubeconfig
 from .files import as_yaml
 from .outputs import Outputs, expecting, secret_output

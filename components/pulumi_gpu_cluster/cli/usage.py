@@ -7,8 +7,8 @@ from datetime import date
 from pathlib import Path
 
 from ..addons.metering.books import Books, load_books, read_books, save_books
-from ..diagnosis.read.snapshot import parsing
 from ..errors import KubeError, Problem, Refusal
+from ..kube import parsing
 from ..meter.names import CONFIG_MAPS, SETTINGS
 from ..usage.formats import FORMATS, remarks
 from ..usage.report import build_report

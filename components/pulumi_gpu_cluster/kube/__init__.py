@@ -1,28 +1,27 @@
 """Talks to a Kubernetes API server without Pulumi."""
 
 from ..errors import KubeError
-from .client import (
-    CRDS,
-    NODES,
-    Kube,
+from .client import CRDS, NODES, PODS, Kube, edit_node, refuses_credentials
+from .objects import (
     Object,
     annotations_of,
     conditions_of,
-    edit_node,
     is_terminating,
     label_selector,
     labels_of,
     name_of,
     namespace_of,
     namespaced_name,
-    refuses_credentials,
+    parsing,
     true_conditions,
     uid_of,
 )
+from .text import one_line, sanitize
 
 __all__ = [
     "CRDS",
     "NODES",
+    "PODS",
     "Kube",
     "KubeError",
     "Object",
@@ -35,7 +34,10 @@ __all__ = [
     "name_of",
     "namespace_of",
     "namespaced_name",
+    "one_line",
+    "parsing",
     "refuses_credentials",
+    "sanitize",
     "true_conditions",
     "uid_of",
 ]

@@ -9,9 +9,10 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponen
 
 from ..errors import ApiError, KubeError
 from .connection import Connection
+from .objects import Object, name_of
 
-Object = dict[str, Any]
 NODES = "/api/v1/nodes"
+PODS = "/api/v1/pods"
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 with_retries = retry(
     retry=retry_if_exception(lambda error: isinstance(error, ApiError) and error.retryable),
@@ -108,50 +109,6 @@ def refuses_credentials(kubeconfig: str, context: str | None = None) -> bool:
     except KubeError as error:
         return error.status == 401
     return False
-
-
-def name_of(item: Object) -> str:
-    return str(item["metadata"]["name"])
-
-
-def namespace_of(item: Object) -> str:
-    """Empty for an object that is in none."""
-    return str(item["metadata"].get("namespace", ""))
-
-
-def namespaced_name(item: Object) -> tuple[str, str]:
-    return namespace_of(item), name_of(item)
-
-
-def uid_of(item: Object) -> str:
-    return str(item["metadata"]["uid"])
-
-
-def is_terminating(item: Object) -> bool:
-    return "deletionTimestamp" in item["metadata"]
-
-
-def annotations_of(item: Object) -> dict[str, str]:
-    return dict(item["metadata"].get("annotations", {}))
-
-
-def labels_of(item: Object) -> dict[str, str]:
-    labels: dict[str, str] = item["metadata"].get("labels", {})
-    return labels
-
-
-def conditions_of(item: Object) -> dict[str, Object]:
-    """By type."""
-    return {each["type"]: each for each in item.get("status", {}).get("conditions") or ()}
-
-
-def true_conditions(item: Object) -> dict[str, Object]:
-    """Those that hold, by type."""
-    return {kind: each for kind, each in conditions_of(item).items() if each["status"] == "True"}
-
-
-def label_selector(labels: dict[str, str]) -> str:
-    return ",".join(f"{key}={value}" for key, value in labels.items())
 
 
 def edit_node(kube: Kube, node: Object | None, edit: Callable[[Object], Object | None]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from operator import attrgetter
 
-from ..diagnosis.read.snapshot import one_line
+from ..kube import one_line
 from ..meter.budgets import UNITS, Standing
 from ..meter.names import NO_TEAM
 from ..meter.periods import clock_text

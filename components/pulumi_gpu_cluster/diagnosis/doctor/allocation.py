@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ...kube import one_line
 from ..nodes import dra
 from ..read.gpu_requests import DRA_DRIVERS, Workload
 from ..read.objects import Namespaced
-from ..read.snapshot import Snapshot, one_line
+from ..read.snapshot import Snapshot
 
 Reason = Literal["starting", "queued", "scaling-up", "not-offered", "too-large", "gpus-in-use", "unschedulable"]
 

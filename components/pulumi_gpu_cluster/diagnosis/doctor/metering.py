@@ -4,10 +4,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ...kube import one_line, parsing
 from ...meter.ledger import STALLED_SECONDS, Ledger, decode
 from ...meter.names import CONFIG_MAPS, LEDGER, NAME, NAMESPACE, SETTINGS
 from ..findings import Cause
-from ..read.snapshot import Snapshot, one_line, parsing
+from ..read.snapshot import Snapshot
 
 _LOGS = f"kubectl logs -n {NAMESPACE} deployment/{NAME}"
 

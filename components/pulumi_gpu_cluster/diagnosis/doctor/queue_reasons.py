@@ -4,8 +4,8 @@ import re
 from typing import Literal
 
 from ...catalog.kueue import NO_GPU_FLAVOR
+from ...kube import one_line
 from ..read.queue_objects import QueuedWork, TeamQueue, pool_of
-from ..read.snapshot import one_line
 
 QueueReason = Literal[
     "deactivated",

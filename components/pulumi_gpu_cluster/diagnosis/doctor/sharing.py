@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Sequence
 
 from ...catalog.kueue import COHORT, KUEUE_API
 from ...errors import Forbidden, some
-from ...kube import KubeError, Object
+from ...kube import KubeError, Object, one_line
 from ...spec.pools import POOL_LABEL
 from ..findings import Cause
 from ..read.queue_objects import Gpus, QueuedWork, TeamQueue, quota_of
-from ..read.snapshot import Snapshot, one_line
+from ..read.snapshot import Snapshot
 from .queue_faults import controller_fault, queue_faults
 from .queue_reasons import explain
 from .report import ClusterReport, ShareRow, SharingReport, UnqueuedPod, WaitingWork

@@ -6,11 +6,11 @@ from functools import partial
 from typing import Literal
 
 from ...catalog.work import JOB_LABEL, PREFETCH_LABEL, SERVICE_LABEL, VOLUME_LABEL
-from ...kube import Object, is_terminating, labels_of, name_of, namespaced_name, true_conditions
+from ...kube import Object, is_terminating, labels_of, name_of, namespaced_name, one_line, true_conditions
 from ...spec.values import value_at
 from ..findings import Cause
 from ..read.objects import Namespaced, Pod
-from ..read.snapshot import Snapshot, one_line
+from ..read.snapshot import Snapshot
 
 Kind = Literal["volume", "job", "service", "prefetch"]
 State = Literal["ready", "waiting", "running", "done", "failed", "failing"]

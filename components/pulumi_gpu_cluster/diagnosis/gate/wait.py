@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ...errors import Forbidden, PoolNotReady
-from ...kube import NODES, Kube, KubeError, label_selector, name_of
+from ...kube import NODES, Kube, KubeError, label_selector, name_of, parsing, sanitize
 from ...providers.waiting import pause
 from ...spec.pools import POOL_LABEL
 from ..findings import Cause, Finding, with_log
 from ..read.node import Node
-from ..read.snapshot import Snapshot, parsing, sanitize
+from ..read.snapshot import Snapshot
 from .expectation import Expectation
 from .pool import PoolStatus, assess
 

@@ -10,11 +10,11 @@ from ...catalog.gpus import (
     AMD_VGPU_LABEL,
 )
 from ...errors import Forbidden
-from ...kube import label_selector
+from ...kube import label_selector, sanitize
 from ..findings import Cause
 from ..read.node import Node
 from ..read.objects import DaemonSet, DeviceConfig, selecting
-from ..read.snapshot import Snapshot, sanitize
+from ..read.snapshot import Snapshot
 from . import amd_config, amd_driver, dra, operands
 from .amd_config import configs_of, daemon_sets_of
 

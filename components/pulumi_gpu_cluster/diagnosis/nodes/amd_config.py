@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ...errors import Forbidden
-from ...kube import label_selector
+from ...kube import label_selector, one_line, sanitize
 from ..findings import Cause
 from ..read.node import Node
 from ..read.objects import DaemonSet, DeviceConfig, Pod
-from ..read.snapshot import Snapshot, one_line, sanitize
+from ..read.snapshot import Snapshot
 from . import operands
 
 CONTROLLER = {"app.kubernetes.io/component": "amd-gpu", "control-plane": "controller-manager"}

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from ...catalog.gpus import AMD_PARTITION_TAINT
 from ...catalog.systems import amd_system
 from ...errors import some
+from ...kube import sanitize
 from ...spec.taints import untolerated
 from ..findings import Cause
 from ..read.node import Node
 from ..read.objects import DeviceConfig, Pod, selecting
-from ..read.snapshot import Snapshot, sanitize
+from ..read.snapshot import Snapshot
 from . import operands
 from .amd_config import configs_of, daemon_sets_of
 

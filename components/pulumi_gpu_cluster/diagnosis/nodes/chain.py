@@ -5,10 +5,11 @@ from typing import Protocol
 
 from ...catalog.gpus import AMD_UNHEALTHY_TAINT_KEY
 from ...errors import Forbidden
+from ...kube import sanitize
 from ..findings import Cause
 from ..read.node import Node
 from ..read.objects import selecting
-from ..read.snapshot import Snapshot, sanitize
+from ..read.snapshot import Snapshot
 from . import amd, dra, intel, nvidia
 from .amd_config import configs_of, daemon_sets_of
 

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from ...kube import label_selector
+from ...kube import label_selector, one_line
 from ...spec.taints import Taint, untolerated
 from ..findings import Cause, Stage
 from ..read.node import Node
 from ..read.objects import DaemonSet, Pod, selecting
-from ..read.snapshot import Snapshot, one_line
+from ..read.snapshot import Snapshot
 
 _STARTUP_TAINT = re.compile(r"not-?ready|uninitialized|unregistered|startup", re.IGNORECASE)
 _NO_SUCH_IMAGE = re.compile(r"code = NotFound|: not found|manifest unknown|repository does not exist")

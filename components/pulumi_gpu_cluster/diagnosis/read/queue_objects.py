@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from ...catalog.kueue import COHORT, NO_GPU_FLAVOR
-from ...kube import Object, conditions_of, namespaced_name, true_conditions
+from ...kube import Object, conditions_of, namespaced_name, one_line, true_conditions
 from ...meter.objects import seconds
 from ...spec.values import value_at
 from .gpu_requests import requested_gpus
 from .node import devices, vendor_of_resource
 from .objects import Namespaced
-from .snapshot import one_line
 
 Gpus = Counter[tuple[str, str]]
 """GPUs by pool and resource name."""

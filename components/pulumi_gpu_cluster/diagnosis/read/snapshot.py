@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast
 
 from ...errors import Forbidden
-from ...kube import NODES, Kube, KubeError, Object, name_of
+from ...kube import NODES, PODS, Kube, KubeError, Object, name_of, parsing, sanitize
 from .gpu_requests import ResourceClaim, ResourceSlice, Workload
 from .node import Node
 from .objects import DaemonSet, DeviceConfig, Pod
@@ -201,23 +201,3 @@ def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
-
-
-@contextmanager
-def parsing() -> Iterator[None]:
-    """Reports a malformed response as a KubeError, since a proxy or another program may be answering."""
-    try:
-        yield
-    except (AttributeError, LookupError, TypeError, ValueError):
-        raise KubeError("the answer holds something that is not a Kubernetes object", 502) from None
-
-
-def sanitize(text: str) -> str:
-    """Removes passwords in URLs, and terminal escape codes, from text that came from a cluster."""
-    text = re.sub(r"(?<=://)[^/\s]+@", "***@", text)
-    return re.sub(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f]", "", text)
-
-
-def one_line(text: str) -> str:
-    """A message from the cluster, as one short line that is safe to print."""
-    return sanitize(" ".join(text.split()))[:400]

@@ -1,0 +1,14 @@
+"""Makes text that came from a cluster safe to print."""
+
+import re
+
+
+def sanitize(text: str) -> str:
+    """Removes passwords in URLs, and terminal escape codes, from text that came from a cluster."""
+    text = re.sub(r"(?<=://)[^/\s]+@", "***@", text)
+    return re.sub(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0a-\x1f\x7f-\x9f]", "", text)
+
+
+def one_line(text: str) -> str:
+    """A message from the cluster, as one short line that is safe to print."""
+    return sanitize(" ".join(text.split()))[:400]
