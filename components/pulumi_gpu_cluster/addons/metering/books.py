@@ -9,9 +9,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter
 
-from ...diagnosis.read.snapshot import parsing
 from ...errors import Problem, Refusal
-from ...kube import Kube, labels_of, name_of, uid_of
+from ...kube import Kube, labels_of, name_of, parsing, uid_of
 from ...meter.ledger import Day, Ledger, UnknownFormat, decode, encode, imported_name, merged, upgraded
 from ...meter.names import CONFIG_MAPS, DAY_LABEL, IMPORTED, LEDGER, SETTINGS
 from ...meter.settings import Settings

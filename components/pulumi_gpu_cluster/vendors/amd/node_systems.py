@@ -7,9 +7,8 @@ from ...catalog.gpus import AMD, AMD_GPU_LABEL, AMD_VGPU_LABEL
 from ...catalog.systems import amd_system, amd_systems
 from ...diagnosis.nodes.operands import is_discovered, shows_pci_vendor
 from ...diagnosis.read.node import Node
-from ...diagnosis.read.snapshot import sanitize
 from ...errors import Problem, some, warn
-from ...kube import Object
+from ...kube import Object, sanitize
 from ...providers.base import Properties
 from ...spec.pools import POOL_LABEL
 

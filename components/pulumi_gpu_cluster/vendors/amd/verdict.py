@@ -8,9 +8,8 @@ from pulumi import contains_unknowns, dynamic
 from ...component import KubeResource
 from ...diagnosis.nodes.amd_config import CONTROLLER
 from ...diagnosis.read.objects import Pod
-from ...diagnosis.read.snapshot import sanitize
 from ...errors import Problem, Refusal
-from ...kube import NODES, Kube, KubeError, Object, conditions_of, label_selector, name_of
+from ...kube import NODES, Kube, KubeError, Object, conditions_of, label_selector, name_of, sanitize
 from ...providers.base import Properties, RepeatedStep
 from ...providers.waiting import pause
 from ...spec.pools import POOL_LABEL
