@@ -8,10 +8,10 @@ import time
 import httpx
 import pytest
 
-from pulumi_gpu_cluster.addons.operator_repair import TOUCHED, OperatorRepair
 from pulumi_gpu_cluster.diagnosis.gate import wait as waiting
 from pulumi_gpu_cluster.diagnosis.gate.expectation import Expectation
 from pulumi_gpu_cluster.diagnosis.gate.pool import assess
+from pulumi_gpu_cluster.diagnosis.gate.repair import TOUCHED, OperatorRepair
 from pulumi_gpu_cluster.diagnosis.read.node import Node
 from pulumi_gpu_cluster.diagnosis.read.snapshot import Snapshot
 from pulumi_gpu_cluster.errors import Refusal
@@ -347,7 +347,7 @@ def test_partitioning_waits_for_a_slow_pod_a_busy_gpu_and_an_outage(lab, monkeyp
 
 
 def test_the_gate_touches_a_device_config_whose_nodes_were_overlooked(lab, monkeypatch):
-    monkeypatch.setattr("pulumi_gpu_cluster.addons.operator_repair.TOUCH_SECONDS", 0)
+    monkeypatch.setattr("pulumi_gpu_cluster.diagnosis.gate.repair.TOUCH_SECONDS", 0)
     deployments = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments"
     controller = f"{deployments}/gpu-operator-charts-gpu-operator-charts-controller-manager"
     lab.kube.patch(controller, {"spec": {"replicas": 0}})

@@ -8,6 +8,7 @@ from pulumi import dynamic
 from ..catalog.charts import NVIDIA_OPERATOR
 from ..component import Component, KubeResource, TextInput, report_problems
 from ..diagnosis.gate.expectation import Expectation
+from ..diagnosis.gate.repair import OperatorRepair
 from ..diagnosis.gate.wait import is_ready, show_progress, wait
 from ..kube import refuses_credentials
 from ..providers.base import Properties, RepeatedStep, changed
@@ -15,7 +16,6 @@ from ..spec.base import Model, Positive
 from ..spec.pools import GpuPool
 from ..spec.stack import StackSpec
 from ._framework.pool_rules import any_pool_problems
-from .operator_repair import OperatorRepair
 
 
 class ReadinessGateArgs(Model):

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 
-from ...addons.operator_repair import OperatorRepair
 from ...catalog.gpus import AMD_PARTITION_TAINT, AMD_PROFILE_LABEL, AMD_PROFILE_STATE_LABEL
 from ...diagnosis.gate.expectation import Expectation
+from ...diagnosis.gate.repair import OperatorRepair
 from ...diagnosis.gate.wait import show_progress, wait
 from ...diagnosis.read.node import Node
 from ...errors import Problem, Refusal

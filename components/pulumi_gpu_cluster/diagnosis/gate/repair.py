@@ -5,10 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from ..diagnosis.findings import Cause
-from ..diagnosis.nodes.amd_config import CONTROLLER
-from ..diagnosis.read.objects import DeviceConfig
-from ..kube import Kube, KubeError, label_selector
+from ...kube import Kube, KubeError, label_selector
+from ..findings import Cause
+from ..nodes.amd_config import CONTROLLER
+from ..read.objects import DeviceConfig
 
 MAX_RESTARTS = 2
 """A new controller takes the claims from each DeviceConfig's status, which the old one may not have updated yet."""
