@@ -155,12 +155,7 @@ class Rehearsal:
         require_same_cluster(self.spec.cluster, spec.cluster)
         self.cloud.provide_for(spec)
         self.cluster.add_named_classes(spec)
-        old, self._file = self._prefix, file
-        stored = self._stored_config()
-        for key in (*SECRET_KEYS, "secrets"):  # The edit may be to the prefix.
-            if f"{old}:{key}" in stored:
-                stored[f"{self._prefix}:{key}"] = stored.pop(f"{old}:{key}")
-        self._store_config(stored)
+        self._file = file
         self.configure(file.config)
 
     def configure(self, config: Mapping[str, Any]) -> None:
@@ -178,12 +173,12 @@ class Rehearsal:
         if self.spec.cluster.cloud_definition.needs_kubeconfig:
             cluster = config["cluster"]
             rehearsed["cluster"] = {key: cluster[key] for key in cluster if key not in ("kubeconfigFile", "context")}
-        prefix, stored = self._prefix, self._stored_config()
+        stored = self._stored_config()
         secrets = {key: value for key, value in stored.items() if is_secret(value) and key not in self._carried}
         named = rehearsed.get("secrets")
         unset = []
         if isinstance(named, dict):  # The user's secrets are encrypted with a key that the rehearsal lacks.
-            placeholders = stored.get(f"{prefix}:secrets", {})
+            placeholders = stored.get(f"{PROJECT}:secrets", {})
             rehearsed["secrets"] = {}
             for name, value in named.items():
                 if not is_secret(value):
@@ -192,15 +187,15 @@ class Rehearsal:
                     rehearsed["secrets"][name] = placeholders[name]
                 else:
                     unset.append(name)
-        self._carried = self._other_config(stored.get(f"{prefix}:kubeconfig"))
-        self._store_config(secrets | self._carried | {f"{prefix}:{key}": value for key, value in rehearsed.items()})
+        self._carried = self._other_config(stored.get(f"{PROJECT}:kubeconfig"))
+        self._store_config(secrets | self._carried | {f"{PROJECT}:{key}": value for key, value in rehearsed.items()})
         dummies = {f"secrets.{name}": self._placeholder_secret(name) for name in unset}
         registry = self.spec.amd.driver.registry
         needs_password = (registry and registry.username) or "registryPassword" in self._file.secrets
-        if needs_password and f"{prefix}:registryPassword" not in secrets:
+        if needs_password and f"{PROJECT}:registryPassword" not in secrets:
             dummies["registryPassword"] = "rehearsal-registry-password"
         if dummies:
-            settings = [f"--secret={prefix}:{path}={value}" for path, value in dummies.items()]
+            settings = [f"--secret={PROJECT}:{path}={value}" for path, value in dummies.items()]
             self.pulumi("config", "set-all", "--path", *settings).check()
         self._share_with_program()
 
@@ -210,10 +205,6 @@ class Rehearsal:
             cluster.enable_kueue()
             if not sharing.install and cluster.kubeconfig and not cluster.kube.get(KUEUE_API):
                 cluster.install_kueue()  # The cluster's own.
-
-    @property
-    def _prefix(self) -> str:
-        return PROJECT if self._file.prefix == PROJECT else self._name
 
     def _stored_config(self) -> dict[str, Any]:
         return dict(yaml.safe_load(self.config_file.read_bytes()).get("config", {}))
@@ -244,18 +235,11 @@ class Rehearsal:
         return dummy
 
     def _share_with_program(self) -> None:
-        """Repeat our keys where `pulumi.Config()` finds them: those that the rehearsal supplies, or all of them
-        if the stack file is another project's.
-        """
-        if not self._program or self._prefix == self._name:
+        """Copy the keys that the rehearsal supplies to where the program's own `pulumi.Config()` finds them."""
+        if not self._program or self._name == PROJECT:
             return
         stored = self._stored_config()
-        names = {"mirror", *SECRET_KEYS}
-        if self._file.project != self._name:
-            names |= self.config.keys()
-        if any(key.startswith(f"{self._name}:") for key in self._carried):
-            names.discard("cluster")  # With it, the program's own keys would be taken for ours.
-        ours = {f"{self._name}:{name}": stored.get(f"{PROJECT}:{name}") for name in sorted(names)}
+        ours = {f"{self._name}:{name}": stored.get(f"{PROJECT}:{name}") for name in ("mirror", *SECRET_KEYS)}
         self._store_config(stored | {key: value for key, value in ours.items() if value is not None} | self._carried)
 
     def _placeholder_secret(self, name: str) -> str:
@@ -265,7 +249,7 @@ class Rehearsal:
 
     def set_secret(self, key: str, value: str) -> None:
         """Set a secret in the stack's config. `key` may be a path, such as secrets.token."""
-        path = key if ":" in key else f"{self._prefix}:{key}"
+        path = key if ":" in key else f"{PROJECT}:{key}"
         run = self.engine.spawn("config", "set", "--secret", "--path", path, stdin=subprocess.PIPE)
         run.process.communicate(value.encode())
         run.wait().check()
