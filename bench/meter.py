@@ -14,11 +14,11 @@ import psutil
 from measuring import Cost, Row, ratio, side_by_side
 from nodes import IMAGES, LABELS, POOL
 
-from pulumi_gpu_cluster import MeteringArgs, meter
+from pulumi_gpu_cluster import MeteringArgs, in_cluster
 from pulumi_gpu_cluster.addons.metering.components import meter_settings
+from pulumi_gpu_cluster.in_cluster.meter.ledger import encode
+from pulumi_gpu_cluster.in_cluster.meter.names import CONFIG_MAPS, NAMESPACE, SETTINGS
 from pulumi_gpu_cluster.kube import Kube
-from pulumi_gpu_cluster.meter.ledger import encode
-from pulumi_gpu_cluster.meter.names import CONFIG_MAPS, NAMESPACE, SETTINGS
 from pulumi_gpu_cluster.rehearsal import Machine
 from pulumi_gpu_cluster.rehearsal.control_plane import ControlPlane
 from pulumi_gpu_cluster.rehearsal.scratch import Scratch
@@ -90,10 +90,10 @@ def _add_node(kube, index):
 
 def _start(plane, folder, port):
     (folder / "app").mkdir()
-    (folder / "app/meter").symlink_to(meter.__path__[0])
+    (folder / "app/in_cluster").symlink_to(in_cluster.__path__[0])
     env = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(urlsplit(plane.url).port)}
     env |= {"ACCOUNT_FOLDER": str(plane.directory), "ADDRESS": "127.0.0.1", "PORT": str(port)}
-    return psutil.Popen([sys.executable, "-S", "-m", "meter"], cwd=folder / "app", env=env)
+    return psutil.Popen([sys.executable, "-S", "-m", "in_cluster.meter"], cwd=folder / "app", env=env)
 
 
 def _await_held(port, gpus):

@@ -6,11 +6,11 @@ from uuid import uuid4
 
 from pulumi_gpu_cluster import GpuPool, MeteringArgs
 from pulumi_gpu_cluster.addons.metering.components import meter_settings
-from pulumi_gpu_cluster.meter.ledger import encode
-from pulumi_gpu_cluster.meter.names import SETTINGS
-from pulumi_gpu_cluster.meter.objects import read_node, read_pod
-from pulumi_gpu_cluster.meter.rounds import Meter
-from pulumi_gpu_cluster.meter.watch import Lifetimes
+from pulumi_gpu_cluster.in_cluster.meter.ledger import encode
+from pulumi_gpu_cluster.in_cluster.meter.names import SETTINGS
+from pulumi_gpu_cluster.in_cluster.meter.objects import read_node, read_pod
+from pulumi_gpu_cluster.in_cluster.meter.rounds import Meter
+from pulumi_gpu_cluster.in_cluster.meter.watch import Lifetimes
 from pulumi_gpu_cluster.spec.pools import POOL_LABEL
 
 POOLS = (

@@ -10,8 +10,8 @@ import pytest
 from crusoe_stacks import config
 from mocks import ROOT
 from pulumi_gpu_cluster.catalog.kueue import KUEUE_API
+from pulumi_gpu_cluster.in_cluster.meter.names import CONFIG_MAPS, LEDGER
 from pulumi_gpu_cluster.kube import CRDS, KubeError, name_of, namespace_of
-from pulumi_gpu_cluster.meter.names import CONFIG_MAPS, LEDGER
 from queued import KUEUE
 from running import add_claim, claims, edit, shared, trying, unreachable
 from stack_files import edited

@@ -11,9 +11,9 @@ import pytest
 import yaml
 
 from pulumi_gpu_cluster.cli import main
+from pulumi_gpu_cluster.in_cluster.meter.ledger import decode
+from pulumi_gpu_cluster.in_cluster.meter.names import CONFIG_MAPS
 from pulumi_gpu_cluster.kube import Kube, KubeError, name_of
-from pulumi_gpu_cluster.meter.ledger import decode
-from pulumi_gpu_cluster.meter.names import CONFIG_MAPS
 from pulumi_gpu_cluster.rehearsal import PodOutcome
 from queued import KUEUE, Work, pod_spec
 from running import edit, given, shared, trying
@@ -50,7 +50,7 @@ class Clock:
 def kill_meter(eventually):
     def meters():
         found = psutil.Process().children()
-        return [each for each in found if each.as_dict(["cmdline"], [])["cmdline"][-2:] == ["-m", "meter"]]
+        return [each for each in found if each.as_dict(["cmdline"], [])["cmdline"][-2:] == ["-m", "in_cluster.meter"]]
 
     for process in eventually(meters):
         process.kill()

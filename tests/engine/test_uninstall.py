@@ -14,8 +14,8 @@ from pulumi_gpu_cluster.addons.sharing.providers import KueueChartProvider
 from pulumi_gpu_cluster.catalog.charts import AMD_OPERATOR
 from pulumi_gpu_cluster.catalog.kueue import KUEUE, KUEUE_API, QUEUED_LABEL
 from pulumi_gpu_cluster.errors import KubeError, Refusal
+from pulumi_gpu_cluster.in_cluster.meter.names import BUDGET_SPENT
 from pulumi_gpu_cluster.kube import CRDS, Kube, labels_of, name_of
-from pulumi_gpu_cluster.meter.names import BUDGET_SPENT
 from pulumi_gpu_cluster.rehearsal import SimulatedCluster
 from pulumi_gpu_cluster.rehearsal.helm.fake_charts import definition
 from pulumi_gpu_cluster.spec.pools import POOL_LABEL

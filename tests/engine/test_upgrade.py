@@ -12,9 +12,9 @@ from crusoe_stacks import recover
 from mocks import ROOT, stack_config
 from provider_names import FIRST_RELEASE, SECOND_RELEASE
 from pulumi_gpu_cluster.addons.metering.books import read_books
+from pulumi_gpu_cluster.in_cluster.meter.ledger import decode
+from pulumi_gpu_cluster.in_cluster.meter.names import CONFIG_MAPS
 from pulumi_gpu_cluster.kube import uid_of
-from pulumi_gpu_cluster.meter.ledger import decode
-from pulumi_gpu_cluster.meter.names import CONFIG_MAPS
 from pulumi_gpu_cluster.rehearsal import PodOutcome
 from running import GIVE_UP_DATA, add_claim, claims, edit, gpu_nodes, trying
 from stack_files import edited

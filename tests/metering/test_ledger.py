@@ -13,8 +13,8 @@ import pytest
 
 from ledgers import RESOURCES, ConfigMaps, Watching, at, node, pod, settings
 from pulumi_gpu_cluster.addons.metering.books import read_books
-from pulumi_gpu_cluster.meter import ledger
-from pulumi_gpu_cluster.meter.rounds import LAG_SECONDS
+from pulumi_gpu_cluster.in_cluster.meter import ledger
+from pulumi_gpu_cluster.in_cluster.meter.rounds import LAG_SECONDS
 from pulumi_gpu_cluster.usage.formats import as_json
 from pulumi_gpu_cluster.usage.report import build_report
 

@@ -16,9 +16,9 @@ import yaml
 from ledgers import ConfigMaps, Watching, node, pod, settings
 from mocks import stack_config
 from programs import run_stack
-from pulumi_gpu_cluster.meter.budgets import standings
-from pulumi_gpu_cluster.meter.ledger import new_ledger
-from pulumi_gpu_cluster.meter.metrics import exposition
+from pulumi_gpu_cluster.in_cluster.meter.budgets import standings
+from pulumi_gpu_cluster.in_cluster.meter.ledger import new_ledger
+from pulumi_gpu_cluster.in_cluster.meter.metrics import exposition
 from schemas import documents, schema_errors, unknown_keys
 
 CHART = "kube-prometheus-stack/88.5.3"

@@ -14,9 +14,9 @@ from ledgers import ConfigMaps, Watching, at, node, pod, settings
 from pulumi_gpu_cluster.addons.metering.books import import_books, load_books, read_books
 from pulumi_gpu_cluster.addons.metering.providers import LedgerImportProvider
 from pulumi_gpu_cluster.cli import main
-from pulumi_gpu_cluster.meter.holds import Namespace
-from pulumi_gpu_cluster.meter.ledger import FORMAT, UnknownFormat, decode, encode
-from pulumi_gpu_cluster.meter.rounds import LAG_SECONDS
+from pulumi_gpu_cluster.in_cluster.meter.holds import Namespace
+from pulumi_gpu_cluster.in_cluster.meter.ledger import FORMAT, UnknownFormat, decode, encode
+from pulumi_gpu_cluster.in_cluster.meter.rounds import LAG_SECONDS
 
 STORED = json.loads((Path(__file__).with_name("ledgers") / "0.2.0.json").read_text())
 SETTINGS = decode(STORED["configMaps"][0])

@@ -12,10 +12,10 @@ from mocks import ROOT
 from pulumi_gpu_cluster import GpuPool
 from pulumi_gpu_cluster.addons.metering.books import read_books
 from pulumi_gpu_cluster.cli import main
-from pulumi_gpu_cluster.meter import budgets
-from pulumi_gpu_cluster.meter.ledger import encode
-from pulumi_gpu_cluster.meter.periods import date_at
-from pulumi_gpu_cluster.meter.rounds import LAG_SECONDS
+from pulumi_gpu_cluster.in_cluster.meter import budgets
+from pulumi_gpu_cluster.in_cluster.meter.ledger import encode
+from pulumi_gpu_cluster.in_cluster.meter.periods import date_at
+from pulumi_gpu_cluster.in_cluster.meter.rounds import LAG_SECONDS
 
 PARIS = {"timeZone": "Europe/Paris"}
 START, NOW = at("2026-06-29T00:00+02:00"), at("2026-07-02T12:00+02:00")  # Monday to Thursday

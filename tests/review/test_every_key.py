@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pulumi_gpu_cluster.addons.teams.spec import TeamSpec
-from pulumi_gpu_cluster.meter.settings import MEASURES
+from pulumi_gpu_cluster.in_cluster.meter.settings import MEASURES
 from pulumi_gpu_cluster.review.changes import judge
 from pulumi_gpu_cluster.review.formats import FORMATS
 from pulumi_gpu_cluster.review.schema import SECRETS, stack_schema

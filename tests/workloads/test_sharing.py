@@ -8,7 +8,7 @@ from mocks import KUBECONFIG, run_program
 from programs import run_stack
 from pulumi_gpu_cluster import GpuPool, Sharing, SharingArgs, TeamSpec
 from pulumi_gpu_cluster.addons.sharing.queues import Queues
-from pulumi_gpu_cluster.addons.sharing.scripts.default_requests import patch_for
+from pulumi_gpu_cluster.in_cluster.sharing_webhook.patch import patch_for
 from pulumi_gpu_cluster.review.changes import changes
 from pulumi_gpu_cluster.stackfile.validation import validate
 from schemas import documents, schema_errors, unknown_keys

@@ -1,9 +1,9 @@
 """Lifts a stack's limits on GPU work in a cluster that it leaves without uninstalling."""
 
 from ..catalog.kueue import QUEUED_LABEL, WITHIN_SHARE
+from ..in_cluster.meter import names as meter
+from ..in_cluster.meter.holds import Namespace
 from ..kube import Kube, labels_of, name_of
-from ..meter import names as meter
-from ..meter.holds import Namespace
 from ..providers.waiting import pause, wait_while
 from .namespace import TEAM_QUOTA
 from .sharing.providers import release_work

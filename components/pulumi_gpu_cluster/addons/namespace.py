@@ -16,11 +16,11 @@ import pulumi_kubernetes as k8s
 from pulumi import contains_unknowns, dynamic
 
 from ..component import Component
+from ..in_cluster.meter.names import CONFIG_MAPS, LEDGER
+from ..in_cluster.meter.names import NAMESPACE as METER_NAMESPACE
 from ..kube import Kube, KubeError, labels_of, uid_of
 from ..kube.kubeconfig import merged_kubeconfig
 from ..kube.volume_claims import volume_claims
-from ..meter.names import CONFIG_MAPS, LEDGER
-from ..meter.names import NAMESPACE as METER_NAMESPACE
 from ..providers import waiting
 from ..providers.base import Properties, Provider, changed
 from ..state.stored import StoredResource, stored_resources

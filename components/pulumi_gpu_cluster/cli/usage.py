@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ..addons.metering.books import Books, load_books, read_books, save_books
 from ..errors import KubeError, Problem, Refusal
+from ..in_cluster.meter.names import CONFIG_MAPS, SETTINGS
 from ..kube import parsing
-from ..meter.names import CONFIG_MAPS, SETTINGS
 from ..usage.formats import FORMATS, remarks
 from ..usage.report import build_report
 from .live import add_cluster_arguments, connected

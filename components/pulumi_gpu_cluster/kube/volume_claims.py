@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 
 from ..errors import Problem, some
-from ..meter.names import CONFIG_MAPS, LEDGER
+from ..in_cluster.meter.names import CONFIG_MAPS, LEDGER
 from . import Kube, KubeError
 
 REPLACE = "GPU_CLUSTER_REPLACE"

@@ -8,7 +8,7 @@ from zoneinfo import available_timezones
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ..errors import InvalidValue, did_you_mean
-from ..meter.settings import Schedule
+from ..in_cluster.meter.settings import Schedule
 from .base import Accepts, IntWithSourceText, Model, default, one_or_more, shown
 
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from operator import attrgetter
 
+from ..in_cluster.meter.budgets import UNITS, Standing
+from ..in_cluster.meter.names import NO_TEAM
+from ..in_cluster.meter.periods import clock_text
+from ..in_cluster.meter.settings import MEASURES
 from ..kube import one_line
-from ..meter.budgets import UNITS, Standing
-from ..meter.names import NO_TEAM
-from ..meter.periods import clock_text
-from ..meter.settings import MEASURES
 from .report import IDLE, Row, UsageReport, grouped, sum_of
 
 _BAR, _DIGITS, _GAPS_SHOWN = 40, 6, 5

@@ -9,9 +9,9 @@ from zoneinfo import ZoneInfo
 from ..addons.metering.books import Books
 from ..diagnosis.read.snapshot import group_by
 from ..errors import Problem, Refusal
-from ..meter.budgets import Standing, standings
-from ..meter.ledger import STALLED_SECONDS, Amounts, Day, total
-from ..meter.periods import date_at, first_of_month
+from ..in_cluster.meter.budgets import Standing, standings
+from ..in_cluster.meter.ledger import STALLED_SECONDS, Amounts, Day, total
+from ..in_cluster.meter.periods import date_at, first_of_month
 
 IDLE = "(idle)"
 """In place of a team, for the GPUs that nobody held."""

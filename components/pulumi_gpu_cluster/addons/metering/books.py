@@ -10,10 +10,10 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter
 
 from ...errors import Problem, Refusal
+from ...in_cluster.meter.ledger import Day, Ledger, UnknownFormat, decode, encode, imported_name, merged, upgraded
+from ...in_cluster.meter.names import CONFIG_MAPS, DAY_LABEL, IMPORTED, LEDGER, SETTINGS
+from ...in_cluster.meter.settings import Settings
 from ...kube import Kube, labels_of, name_of, parsing, uid_of
-from ...meter.ledger import Day, Ledger, UnknownFormat, decode, encode, imported_name, merged, upgraded
-from ...meter.names import CONFIG_MAPS, DAY_LABEL, IMPORTED, LEDGER, SETTINGS
-from ...meter.settings import Settings
 
 _Amounts = Annotated[list[FiniteFloat], Field(min_length=3, max_length=3)]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import inf
 
-from ...meter.names import NAMESPACE
+from ...in_cluster.meter.names import NAMESPACE
 from ...spec.change import Change, Effect, Harmless
 from ...spec.stack import StackSpec
 from .spec import Budget

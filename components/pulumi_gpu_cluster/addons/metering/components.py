@@ -7,18 +7,19 @@ import pulumi
 import pulumi_kubernetes as k8s
 
 from ...component import Component, KubeResource, TextInput, report_problems
-from ...meter.ledger import encode
-from ...meter.names import NAMESPACE, SETTINGS
-from ...meter.settings import Governed, PoolRates, Settings
+from ...in_cluster.meter.ledger import encode
+from ...in_cluster.meter.names import NAMESPACE, SETTINGS
+from ...in_cluster.meter.settings import Governed, PoolRates, Settings
 from ...spec.base import Name, Text
 from ...spec.pools import GpuPool, tolerations_for
 from ...spec.times import TimeZone, WorkingHours
 from .._framework.context import Context, Installed
+from .._kubernetes.programs import deploy_program
 from .._kubernetes.registry_secret import ImagePullArgs
 from ..namespace import create_namespace
 from ..teams.spec import TeamSpec
 from . import rbac, rules
-from .deployment import create_deployment
+from .deployment import meter_program
 from .providers import HoldReleaseProvider, LedgerImportProvider
 
 
@@ -96,7 +97,7 @@ class Metering(Component):
             opts=self.child(depends_on=granted),
         )
         tolerations = tolerations_for(args.controller_pools)
-        create_deployment(name, args, tolerations, args.ledger_file, self.child(depends_on=[config_map]))
+        deploy_program(name, meter_program(args.ledger_file), args, tolerations, self.child(depends_on=[config_map]))
         self.summary = {"namespace": NAMESPACE, "timeZone": args.time_zone}
         self.register_outputs(dict(self.summary))
 

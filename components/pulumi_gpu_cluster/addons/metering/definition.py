@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...catalog.work import PYTHON_IMAGE
 from ...errors import Problem
-from ...meter.names import NAMESPACE
+from ...in_cluster.meter.names import NAMESPACE
 from ...spec.change import Effect
 from ...spec.stack import StackSpec
 from .._framework.definition import AddOn, Stage

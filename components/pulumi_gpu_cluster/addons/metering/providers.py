@@ -6,8 +6,8 @@ from pathlib import Path
 from pulumi import dynamic
 
 from ...errors import Refusal
+from ...in_cluster.meter.holds import Namespace
 from ...kube import Kube, KubeError
-from ...meter.holds import Namespace
 from ...providers.base import Properties, Provider, RepeatedStep, changed, failures
 from .books import import_books, last_import, load_books
 

@@ -6,9 +6,9 @@ from typing import Any
 import pulumi
 import pulumi_kubernetes as k8s
 
-from ...meter.holds import QUOTAS
-from ...meter.names import LEDGER, NAME, NAMESPACE
-from ...meter.settings import Governed
+from ...in_cluster.meter.holds import QUOTAS
+from ...in_cluster.meter.names import LEDGER, NAME, NAMESPACE
+from ...in_cluster.meter.settings import Governed
 from .._kubernetes.rbac import grant, rule
 from ..teams.members import subjects_of
 from ..teams.spec import Members, TeamSpec

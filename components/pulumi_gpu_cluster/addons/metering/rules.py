@@ -12,7 +12,7 @@ _SCHEDULE = "resize it from a scheduled workflow (docs/usage.md)"
 
 
 def problems(pools: Sequence[GpuPool], teams: Mapping[str, TeamSpec], hours: WorkingHours | None) -> Iterator[Problem]:
-    from ...meter.ledger import MAX_ROWS  # late: its HTTP client would slow `check` of every other stack
+    from ...in_cluster.meter.ledger import MAX_ROWS  # late: its HTTP client would slow `check` of every other stack
 
     rows = (len(teams) + 2) * max(len(pools), 1)  # also the nodes, and the work of no team
     if rows > MAX_ROWS:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import model_validator
 
 from ...errors import InvalidValue
-from ...meter.settings import MEASURES, PERIODS, Limit
+from ...in_cluster.meter.settings import MEASURES, PERIODS, Limit
 from ...spec.base import Amount, Model, any_case
 
 

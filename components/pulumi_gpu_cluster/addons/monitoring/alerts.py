@@ -1,6 +1,6 @@
 """The alerting rules. Those for a GPU use AMD's exporter alone, so that they fire while the meter is down."""
 
-from ...meter.ledger import STALLED_SECONDS
+from ...in_cluster.meter.ledger import STALLED_SECONDS
 from ...spec.base import Values
 from .queries import HELD, WHOLE, exporter
 

@@ -6,7 +6,7 @@ import pulumi
 import pulumi_kubernetes as k8s
 
 from ...component import Component, report_problems
-from ...meter import names as meter
+from ...in_cluster.meter import names as meter
 from ...spec.addons import ReleaseSpec
 from ...spec.base import Labels, Model
 from ...spec.values import nested

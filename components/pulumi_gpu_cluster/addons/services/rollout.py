@@ -8,8 +8,8 @@ from ...diagnosis.doctor.metering import examine
 from ...diagnosis.doctor.work import service_row
 from ...diagnosis.read.snapshot import Snapshot
 from ...errors import Problem, Refusal
+from ...in_cluster.meter.names import ROUND_SECONDS
 from ...kube import Kube, KubeError
-from ...meter.rounds import ROUND_SECONDS
 from ...providers.base import Properties, RepeatedStep, changed
 from ...providers.waiting import pause
 

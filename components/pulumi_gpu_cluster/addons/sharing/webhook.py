@@ -1,12 +1,7 @@
-"""The webhook that spells out the requests of the teams' work.
-
-From 0.17.5, a Kueue that restarts counts a running Job's place on its node by the template's requests alone. Most Jobs
-give their GPUs only as a limit, so it would put new work on full nodes. With no request at all, 0.17.8 crashes.
-"""
+"""Deploys the webhook that works around a bug in Kueue. `in_cluster/sharing_webhook` says when it can be deleted."""
 
 import base64
 from datetime import UTC, datetime, timedelta
-from importlib.resources import files
 from typing import Any
 
 import pulumi
@@ -14,11 +9,10 @@ import pulumi_kubernetes as k8s
 from pulumi import dynamic
 
 from ...catalog.kueue import QUEUED_LABEL, WEBHOOK_LABEL, WEBHOOK_NAMESPACE
-from ...catalog.work import PYTHON_IMAGE
 from ...component import Component
 from ...providers.base import OneTimeStep, Properties
-from .._kubernetes.pods import RESTRICTED_CONTAINER, RESTRICTED_POD
-from .._kubernetes.registry_secret import ImagePullArgs, pull_secrets_for
+from .._kubernetes.programs import Program, deploy_program
+from .._kubernetes.registry_secret import ImagePullArgs
 
 _SERVICE, _PORT = "default-requests", 8443
 
@@ -49,7 +43,7 @@ class _Certificate(dynamic.Resource, module="gpu-cluster", name="WebhookCertific
 
 
 def create_webhook(parent: Component, name: str, images: ImagePullArgs, tolerations: list[Any]) -> pulumi.Resource:
-    """Returns what puts it in force."""
+    """Declares the webhook with its namespace, certificate and pods. Returns its MutatingWebhookConfiguration."""
     labels = {"pod-security.kubernetes.io/enforce": "restricted"}
     namespace = k8s.core.v1.Namespace(name, metadata={"name": WEBHOOK_NAMESPACE, "labels": labels}, opts=parent.child())
     here: Any = {"namespace": WEBHOOK_NAMESPACE}
@@ -57,22 +51,20 @@ def create_webhook(parent: Component, name: str, images: ImagePullArgs, tolerati
     props = {"host": f"{_SERVICE}.{WEBHOOK_NAMESPACE}.svc", "bundle": None, "pem": None}
     certificate = _Certificate(CertificateProvider(), name, props, parent.child(additional_secret_outputs=["pem"]))
     secret = k8s.core.v1.Secret(name, metadata=here, string_data={"tls.pem": certificate.pem}, opts=inside)
-    image = images.mirror.image(PYTHON_IMAGE)
-    pod = {
-        "automountServiceAccountToken": False,
-        "terminationGracePeriodSeconds": 1,
-        "tolerations": tolerations or None,
-        "imagePullSecrets": pull_secrets_for(image, f"{name}-login", WEBHOOK_NAMESPACE, images.logins, inside),
-        "securityContext": RESTRICTED_POD,
-        "containers": [_container(image)],
-        "volumes": [{"name": "tls", "secret": {"secretName": secret.metadata.name}}],
-    }
-    spec: Any = {
-        "replicas": 2,
-        "selector": {"matchLabels": WEBHOOK_LABEL},
-        "template": {"metadata": {"labels": WEBHOOK_LABEL}, "spec": pod},
-    }
-    deployment = k8s.apps.v1.Deployment(name, metadata=here, spec=spec, opts=inside)
+    program = Program(
+        folder="sharing_webhook",
+        namespace=WEBHOOK_NAMESPACE,
+        labels=WEBHOOK_LABEL,
+        container_name="webhook",
+        port=_PORT,
+        port_name="https",
+        requests={"cpu": "10m", "memory": "32Mi"},
+        replicas=2,  # the webhook fails closed. With two, a rollout stops a pod only once a new one is ready.
+        env={"PEM_FILE": "/tls/tls.pem"},
+        secrets={"tls": secret.metadata.name},
+        pod_fields={"terminationGracePeriodSeconds": 1},
+    )
+    deployment = deploy_program(name, program, images, tolerations, inside)
     service = k8s.core.v1.Service(
         name,
         metadata=here | {"name": _SERVICE},
@@ -98,18 +90,3 @@ def create_webhook(parent: Component, name: str, images: ImagePullArgs, tolerati
     return k8s.admissionregistration.v1.MutatingWebhookConfiguration(
         name, metadata={"labels": WEBHOOK_LABEL}, webhooks=[webhook], opts=parent.child(depends_on=[service])
     )
-
-
-def _container(image: str) -> dict[str, Any]:
-    source = (files(__package__) / "scripts" / "default_requests.py").read_text()
-    env = {"ADDRESS": "0.0.0.0", "PORT": str(_PORT), "PEM_FILE": "/tls/tls.pem"}
-    return {
-        "name": "webhook",
-        "image": image,
-        "command": ["python3", "-c", source],
-        "env": [{"name": name, "value": value} for name, value in env.items()],
-        "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}},
-        "readinessProbe": {"tcpSocket": {"port": _PORT}},
-        "securityContext": RESTRICTED_CONTAINER,
-        "volumeMounts": [{"name": "tls", "mountPath": "/tls"}],
-    }

@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ...in_cluster.meter.ledger import STALLED_SECONDS, Ledger, decode
+from ...in_cluster.meter.names import CONFIG_MAPS, LEDGER, NAME, NAMESPACE, SETTINGS
 from ...kube import one_line, parsing
-from ...meter.ledger import STALLED_SECONDS, Ledger, decode
-from ...meter.names import CONFIG_MAPS, LEDGER, NAME, NAMESPACE, SETTINGS
 from ..findings import Cause
 from ..read.snapshot import Snapshot
 

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
+from ...in_cluster.meter.objects import requested_devices
 from ...kube import Object, namespaced_name
-from ...meter.objects import requested_devices
 from ...spec.values import value_at
 from .node import vendor_of_resource
 from .objects import Namespaced, Pod

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from ...catalog.kueue import COHORT, NO_GPU_FLAVOR
+from ...in_cluster.meter.objects import seconds
 from ...kube import Object, conditions_of, namespaced_name, one_line, true_conditions
-from ...meter.objects import seconds
 from ...spec.values import value_at
 from .gpu_requests import requested_gpus
 from .node import devices, vendor_of_resource

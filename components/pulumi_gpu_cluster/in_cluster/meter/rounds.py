@@ -6,19 +6,18 @@ from itertools import islice
 from math import ceil, inf
 from zoneinfo import ZoneInfo
 
+from ..api import Api, RequestFailed
 from . import budgets
-from .api import Api, RequestFailed
 from .counting import count
 from .holds import Namespace
 from .ledger import Hold, Ledger, Store, decode, new_ledger
 from .metrics import exposition
-from .names import CONFIG_MAPS, SETTINGS
+from .names import CONFIG_MAPS, ROUND_SECONDS, SETTINGS
 from .objects import Node, Pod
 from .periods import date_at
 from .settings import Settings
 from .watch import Lifetimes
 
-ROUND_SECONDS = 5
 LAG_SECONDS = 5
 """Counting stays this far behind, so that word of a pod's start or end arrives before that moment is counted."""
 HANDOVER_SECONDS = LAG_SECONDS + 3 * ROUND_SECONDS

@@ -7,7 +7,7 @@ from dataclasses import replace
 from math import inf
 from typing import Generic, TypeVar
 
-from .api import Api, Object, RequestFailed
+from ..api import Api, Object, RequestFailed
 from .objects import Lifetime, seconds
 
 T = TypeVar("T", bound=Lifetime)

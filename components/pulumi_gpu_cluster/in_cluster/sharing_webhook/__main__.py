@@ -1,4 +1,4 @@
-"""A mutating webhook that spells out a pod template's requests. It runs on a stock Python image."""
+"""Serves the webhook in its pod."""
 
 import base64
 import json
@@ -7,26 +7,8 @@ import ssl
 import sys
 import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
 
-
-def patch_for(item: dict[str, Any]) -> list[dict[str, Any]]:
-    """Requests each device that has a limit, as Kubernetes does for the pod, and a trifle if there is no request."""
-    is_pod = item["kind"] == "Pod"
-    path = "/spec" if is_pod else "/spec/template/spec"
-    spec = item["spec"] if is_pod else item["spec"]["template"]["spec"]
-    patch = []
-    for kind in ("initContainers", "containers"):
-        for index, container in enumerate(spec.get(kind) or ()):
-            resources = container.get("resources", {})
-            limits, given = resources.get("limits", {}), resources.get("requests", {})
-            requests = given | {name: amount for name, amount in limits.items() if "/" in name}
-            if not requests:
-                requests = {"ephemeral-storage": limits.get("ephemeral-storage", "1Ki")}
-            if requests != given:
-                value = resources | {"requests": requests}
-                patch.append({"op": "add", "path": f"{path}/{kind}/{index}/resources", "value": value})
-    return patch
+from .patch import patch_for
 
 
 class _Handler(BaseHTTPRequestHandler):

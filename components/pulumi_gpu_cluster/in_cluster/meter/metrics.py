@@ -21,6 +21,7 @@ _HELP = {
     "budget_used_ratio": "The part of a limit that is spent.",
     "team_held": "1 while a team can start no GPU work.",
 }
+_Labels = tuple[tuple[str, str], ...]
 _Sample = tuple[str, dict[str, str], float]
 
 
@@ -31,16 +32,21 @@ def exposition(
     pods: Sequence[Pod],
     nodes: Sequence[Node],
 ) -> str:
-    values: dict[str, dict[str, float]] = {name: defaultdict(float) for name in _HELP}
+    """Returns the text that Prometheus scrapes. Samples with the same name and labels are added up."""
+    values: dict[str, dict[_Labels, float]] = {name: defaultdict(float) for name in _HELP}
     live = [node for node in nodes if node.end == inf and node.pool in settings["pools"]]
     running = [pod for pod in pods if pod.end == inf]
     for name, labels, value in (*_of_pools(settings, running, live), *_of_teams(settings, ledger, budgets)):
-        values[name][",".join(f"{key}={json.dumps(text)}" for key, text in labels.items())] += value
+        values[name][tuple(labels.items())] += value
     lines = []
     for name, samples in values.items():
         lines += [f"# HELP gpu_cluster_{name} {_HELP[name]}", f"# TYPE gpu_cluster_{name} gauge"]
-        lines += [f"gpu_cluster_{name}{{{labels}}} {value}" for labels, value in samples.items()]
+        lines += [f"gpu_cluster_{name}{{{_label_text(labels)}}} {value}" for labels, value in samples.items()]
     return "\n".join(lines) + "\n"
+
+
+def _label_text(labels: _Labels) -> str:
+    return ",".join(f"{key}={json.dumps(text)}" for key, text in labels)
 
 
 def _of_pools(settings: Settings, pods: Sequence[Pod], nodes: Sequence[Node]) -> Iterator[_Sample]:
@@ -53,11 +59,8 @@ def _of_pools(settings: Settings, pods: Sequence[Pod], nodes: Sequence[Node]) ->
         yield "gpus", {"pool": node.pool}, rates["gpus"]
         yield "node_devices", labels, node.offers.get(rates["resource"], 0)
         yield "node_devices_expected", labels, rates["devices"]
-    held: dict[tuple[str, str], float] = defaultdict(float)
     for team, _, node, share in holdings(settings, pods, nodes):
-        held[team, node.pool] += share
-    for (team, pool), shares in held.items():
-        yield "gpus_held", {"team": team, "pool": pool}, shares * pools[pool]["gpus"]
+        yield "gpus_held", {"team": team, "pool": node.pool}, share * pools[node.pool]["gpus"]
 
 
 def _of_teams(settings: Settings, ledger: Ledger, budgets: Mapping[str, list[Standing]]) -> Iterator[_Sample]:

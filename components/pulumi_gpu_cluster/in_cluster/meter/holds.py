@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Protocol
 
-from .api import Api, Object
+from ..api import Api, Object
 from .ledger import Hold
 from .names import AFTER_HOURS, BUDGET_SPENT, HELD
 from .objects import Pod, requested_devices

@@ -6,18 +6,13 @@ import signal
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
-from .api import Api, RequestFailed
+from ..api import RequestFailed, connect
 from .ledger import UnknownFormat
+from .names import ROUND_SECONDS
 from .objects import POOL_LABEL, read_node, read_pod
-from .rounds import LAG_SECONDS, ROUND_SECONDS, Meter
+from .rounds import LAG_SECONDS, Meter
 from .watch import Lifetimes, follow
-
-
-def _connect() -> Api:
-    host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
-    return Api(host, port, Path(os.environ["ACCOUNT_FOLDER"]))
 
 
 def _serve_metrics(meter: Meter) -> None:
@@ -54,8 +49,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     pods, nodes = Lifetimes(read_pod), Lifetimes(read_node)
     for watched in (("/api/v1/pods", "", pods), ("/api/v1/nodes", POOL_LABEL, nodes)):
-        threading.Thread(target=follow, args=[_connect(), *watched], daemon=True).start()
-    meter = Meter(_connect(), pods, nodes)
+        threading.Thread(target=follow, args=[connect("meter"), *watched], daemon=True).start()
+    meter = Meter(connect("meter"), pods, nodes)
     while not meter.metrics:
         if stopping.wait(0.5):
             return

@@ -1,4 +1,4 @@
-"""The names by which the meter, the stack, `usage` and `doctor` know each other's objects."""
+"""The names and constants that the meter shares with the stack, `usage` and `doctor`."""
 
 NAMESPACE = "gpu-cluster-metering"
 NAME = "gpu-cluster-meter"
@@ -16,3 +16,6 @@ BUDGET_SPENT, AFTER_HOURS = "gpu-budget-spent", "outside-working-hours"
 HELD = "pulumi-gpu-cluster/held"
 """The annotation with a hold's reason, and the label of work that the meter has paused."""
 NO_TEAM = "(no team)"
+
+ROUND_SECONDS = 5
+"""How often the meter counts, and sets or lifts holds."""

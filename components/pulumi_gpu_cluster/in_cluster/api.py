@@ -1,6 +1,7 @@
-"""A Kubernetes client for a pod's own service account."""
+"""The programs' Kubernetes client, which logs in as the pod's own service account."""
 
 import json
+import os
 import ssl
 from collections.abc import Iterator
 from http import HTTPStatus
@@ -25,11 +26,12 @@ class RequestFailed(Exception):
 class Api:
     """One connection to the API server, for one thread."""
 
-    def __init__(self, host: str, port: int, account: Path) -> None:
+    def __init__(self, host: str, port: int, account: Path, field_manager: str) -> None:
         tls = ssl.create_default_context(cafile=account / "ca.crt")
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many cluster CAs predate the strict profile
         self._connection = HTTPSConnection(host, port, timeout=WATCH_SECONDS + 15, context=tls)
         self._token = account / "token"
+        self._field_manager = field_manager
 
     def get(self, path: str, **params: Any) -> Object | None:
         """None where there is no such object."""
@@ -65,7 +67,8 @@ class Api:
 
     def apply(self, path: str, item: Object) -> None:
         """Unlike a POST, this lets a role limit what is created to one name."""
-        self._send("PATCH", path, {"fieldManager": "meter", "force": "true"}, item, "application/apply-patch+yaml")
+        params = {"fieldManager": self._field_manager, "force": "true"}
+        self._send("PATCH", path, params, item, "application/apply-patch+yaml")
 
     def patch(self, path: str, body: Object) -> Object | None:
         return self._send_if_found("PATCH", path, {}, body, "application/merge-patch+json")
@@ -105,3 +108,9 @@ class Api:
         except GeneratorExit:  # the rest of the answer is unread
             self._connection.close()
             raise
+
+
+def connect(field_manager: str) -> Api:
+    """Returns a client for the cluster that this pod runs in. `field_manager` owns the fields that it applies."""
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
+    return Api(host, port, Path(os.environ["ACCOUNT_FOLDER"]), field_manager)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from typing import Any, TypedDict
 
-from .api import Api, Object
+from ..api import Api, Object
 from .names import CONFIG_MAPS, DAY_LABEL, LEDGER
 from .periods import DAY, first_of_month
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from math import inf
 
-from .api import Object
+from ..api import Object
 
 POOL_LABEL = "pulumi-gpu-cluster/pool"
 
