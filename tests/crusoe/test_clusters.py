@@ -4,11 +4,13 @@ from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
+from pulumi.runtime import rpc
 
 from pulumi_gpu_cluster.clouds.crusoe import cluster_providers, clusters, credentials
 from pulumi_gpu_cluster.clouds.crusoe.adoption import nodeless_cluster
 from pulumi_gpu_cluster.clouds.crusoe.api import CrusoeError
 from pulumi_gpu_cluster.clouds.crusoe.cluster_providers import ClaimProvider, ClusterProvider, CredentialsProvider
+from pulumi_gpu_cluster.clouds.crusoe.definition import CrusoeCloud
 from pulumi_gpu_cluster.kube.kubeconfig import portable_kubeconfig
 from pulumi_gpu_cluster.spec.pools import POOL_LABEL
 
@@ -231,6 +233,23 @@ def test_the_generated_name_and_the_project_outlast_changes_around_them(cloud, i
     assert replaces(project="second") == ["account"]
     (failure,) = ClaimProvider().check(olds, inputs | {"project": "third"}).failures
     assert "no projects match third" in failure.reason
+
+
+@pytest.mark.parametrize("immutable", CrusoeCloud.replaces_cluster, ids=lambda each: each.key)
+def test_the_guard_refuses_every_key_that_replaces_the_cluster(cloud, inputs, immutable):
+    olds, outs, cluster_inputs = claimed(inputs | {"exact_name": "lab"})
+    ClusterProvider().create(cluster_inputs)
+    assert not ClaimProvider().diff("", outs, olds).changes
+    with pytest.raises(CrusoeError, match=f"{immutable.key}: this edit deletes the cluster"):
+        ClaimProvider().diff("", outs, olds | {immutable.input: "other"})
+
+
+def test_the_cluster_is_replaced_with_its_place_but_not_for_an_account_that_a_preview_does_not_know(cloud, inputs):
+    news = claimed(inputs)[2]
+    made = ClusterProvider().create(news)
+    for name in ("claim_id", "location", "subnet_id"):
+        assert ClusterProvider().diff(made.id, made.outs, news | {name: "other"}).replaces
+    assert not ClusterProvider().diff(made.id, made.outs, news | {"account": rpc.UNKNOWN}).changes
 
 
 def test_version_and_add_on_edits_never_replace_the_cluster(cloud, inputs):

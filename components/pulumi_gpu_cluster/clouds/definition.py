@@ -25,7 +25,7 @@ class ImmutableKey:
     title: str
     """What it sets, in a word or two."""
     input: str = ""
-    """The resource input whose change forces the replacement. Empty if the cloud's own provider decides that."""
+    """The resource input whose change forces the replacement. Empty for a pool's key that the provider handles."""
     value: Callable[[GpuPool], object] | None = None
     """Normalizes a pool's value, where several spellings mean the same. Default: the key's value."""
     kept_when_removed: bool = False
@@ -100,7 +100,7 @@ class Cloud(ABC):
     """What its quotas count."""
 
     replaces_cluster: tuple[ImmutableKey, ...] = ()
-    """The keys whose edit deletes the cluster and creates it again."""
+    """The keys whose edit deletes the cluster and creates it again. `check --base` and the data guard read this."""
     replaces_pool: tuple[ImmutableKey, ...] = ()
     """The keys whose edit deletes a GPU pool and creates it again."""
 

@@ -89,22 +89,33 @@ class AksPools(CloudPools):
             return "cluster.cloud"
         if cluster.is_existing:
             return "cluster.aks.existing"
-        name = cluster.name or self._outputs("random:index/randomId:RandomId").get("hex")
-        if name != self._names["clusterName"]:
-            return "cluster.name"
-        group = cluster.aks.resource_group
-        created_group = any(
-            each.type.endswith(":ResourceGroup") and each.name.endswith("-group") for each in self._stored
-        )
-        if bool(group) == created_group or (isinstance(group, str) and group != self._names["resourceGroup"]):
-            return "cluster.aks.resourceGroup"
-        if self.location not in (None, cluster.location):
-            return "cluster.location"
+        for each in self.cloud.replaces_cluster:
+            if each.input == "dnsPrefix":
+                if self._changes_dns_prefix(cluster):
+                    return each.key.rpartition(".")[0]  # the digest does not show which of its keys was edited
+            elif self._changes_input(each.input, each.read(cluster)):
+                return each.key
+        return None
+
+    def _changes_input(self, name: str, value: object) -> bool:
+        """Whether this value from the stack file would give the stored ManagedCluster another input `name`."""
+        match name:
+            case "resourceName":
+                generated = self._outputs("random:index/randomId:RandomId").get("hex")
+                return bool((value or generated) != self._names["clusterName"])
+            case "resourceGroupName":
+                created_group = any(
+                    each.type.endswith(":ResourceGroup") and each.name.endswith("-group") for each in self._stored
+                )
+                renamed = isinstance(value, str) and value != self._names["resourceGroup"]
+                return bool(value) == created_group or renamed
+            case _:
+                return self._live.get(name) not in (None, value)
+
+    def _changes_dns_prefix(self, cluster: ClusterSpec) -> bool:
         settings = fixed_settings(cluster)
         known = "dnsPrefix" in self._live and not any(isinstance(each, pulumi.Output) for each in settings)
-        if known and not self._live["dnsPrefix"].endswith(digest(settings)):
-            return "cluster.aks"
-        return None
+        return known and not self._live["dnsPrefix"].endswith(digest(settings))
 
     def destroy_advice(self, cluster: ClusterSpec) -> list[str]:
         if not cluster.is_existing:

@@ -15,12 +15,12 @@ TIER_PRICES = {"standard": 0.10, "premium": 0.60}
 """USD an hour, as several third parties quote Azure's AKS price list."""
 
 IN_DNS_PREFIX = (
-    ImmutableKey("cluster.location", "location"),
-    ImmutableKey("cluster.aks.subnetId", "subnet"),
-    ImmutableKey("cluster.aks.podCidr", "pod addresses"),
-    ImmutableKey("cluster.aks.serviceCidr", "service addresses"),
-    ImmutableKey("cluster.aks.privateApi", "private API"),
-    ImmutableKey("cluster.aks.outboundType", "outbound type"),
+    ImmutableKey("cluster.location", "location", "location"),
+    ImmutableKey("cluster.aks.subnetId", "subnet", "dnsPrefix"),
+    ImmutableKey("cluster.aks.podCidr", "pod addresses", "dnsPrefix"),
+    ImmutableKey("cluster.aks.serviceCidr", "service addresses", "dnsPrefix"),
+    ImmutableKey("cluster.aks.privateApi", "private API", "dnsPrefix"),
+    ImmutableKey("cluster.aks.outboundType", "outbound type", "dnsPrefix"),
 )
 """A digest of these is in every cluster's DNS prefix, so their order is fixed. Add a new one at the end."""
 
@@ -50,8 +50,8 @@ class AksCloud(Cloud):
     quota_unit = "vCPU"
 
     replaces_cluster = (
-        ImmutableKey("cluster.name", "name", has_aliases=True),
-        ImmutableKey("cluster.aks.resourceGroup", "resource group"),
+        ImmutableKey("cluster.name", "name", "resourceName", has_aliases=True),
+        ImmutableKey("cluster.aks.resourceGroup", "resource group", "resourceGroupName"),
         *IN_DNS_PREFIX,
     )
     replaces_pool = (

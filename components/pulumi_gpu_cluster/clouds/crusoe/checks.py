@@ -6,6 +6,7 @@ from ...errors import Problem, warn
 from ...providers.base import Properties
 from . import adoption, autoscaler, clusters, preflight, storage, versions
 from .api import Project, models
+from .definition import CrusoeCloud
 from .demand import is_pool_for
 from .rules import CSI_ADD_ON
 
@@ -23,7 +24,8 @@ def problems(project: Project, olds: Properties, inputs: Properties) -> Iterator
     earlier, demands = olds.get("demands", []), inputs["demands"]
     if cluster and cluster["id"] == inputs["adopt"]:
         yield from _adoption(project, cluster, olds, inputs)
-    if cluster and all(olds.get(key, inputs[key]) == inputs[key] for key in ("name", "location", "subnet_id")):
+    replacing = [each.input for each in CrusoeCloud.replaces_cluster]
+    if cluster and all(olds.get(key, inputs[key]) == inputs[key] for key in replacing):
         yield from autoscaler.problems(project, cluster, demands, earlier)
         if CSI_ADD_ON in inputs["implied_add_ons"]:
             yield from storage.problems(project, cluster)

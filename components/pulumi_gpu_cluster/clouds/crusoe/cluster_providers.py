@@ -23,6 +23,10 @@ from .api.project import CLUSTERS
 from .definition import CrusoeCloud
 from .spec import CrusoeSpec
 
+_REPLACING_KEYS = {each.input: each.key for each in CrusoeCloud.replaces_cluster}
+"""By input, the keys whose edit replaces the cluster."""
+_IN_RESERVATION_ID = {"account", "name"}
+"""The cluster compares these through `claim_id`, which stays known in the preview of an update."""
 _FLAGS = ("apiserver_extra_args", "scheduler_extra_args", "controller_manager_extra_args")
 _ON_DELETE = ("delete_disks", "keep")
 _ON_DELETE_ADOPTED = ("delete_adopted", "asking_stack")
@@ -101,19 +105,18 @@ class ClaimProvider(Provider):
 
     def create(self, props: Properties) -> CreateResult:
         project = Project.of(props["account"]) if "account" in props else Project.find(props["project"])
-        outs = {key: props[key] for key in ("name", "location", "subnet_id")} | {
-            "account": project.account,
+        props = props | {"account": project.account}
+        outs = {name: props[name] for name in _REPLACING_KEYS} | {
             "claim": asdict(clusters.NameClaim.reserve(project, props["name"], props["adopt"])),
             "partition_prefix": f"{props['name'][:30]}-ib-{secrets.token_hex(3)}-",
         }
         return CreateResult(f"{project.account['project']}/{props['name']}", outs)
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> DiffResult:
-        keys = {each.input: each.key for each in CrusoeCloud.replaces_cluster}
-        replaces = [name for name in keys if name in news and olds[name] != news[name]]
-        _refuse_to_leave_adopted(olds, news, [keys[name] for name in replaces])
+        replaces = [name for name in _REPLACING_KEYS if name in news and olds[name] != news[name]]
+        _refuse_to_leave_adopted(olds, news, [_REPLACING_KEYS[name] for name in replaces])
         if replaces:
-            _refuse_to_lose_claims(olds, keys[replaces[0]])
+            _refuse_to_lose_claims(olds, _REPLACING_KEYS[replaces[0]])
             return DiffResult(True, replaces, delete_before_replace=True)  # or the GPUs would need their quota twice
         try:
             project = Project.of(olds["account"], **SHORT_RETRY)
@@ -213,7 +216,7 @@ class ClusterProvider(Provider):
         if news.get("keep") and not olds["claim"]["adopt"] and "claim" not in edits:
             fix = "leave `adopt` and `keep` out, and use `cluster.protect` to keep it"
             raise CrusoeError("cluster.crusoe.adopt: this stack made the cluster", fix=fix)
-        if edits & {"claim_id", "location", "subnet_id"}:
+        if edits & {"claim_id", *(_REPLACING_KEYS.keys() - _IN_RESERVATION_ID)}:
             return DiffResult(True, ["claim_id"], delete_before_replace=True)
         if edits & {"claim", "version", "add_ons"}:
             cluster = Project.of(olds["account"]).active_cluster(cluster_id)
