@@ -14,7 +14,8 @@ from ...spec.pools import SYSTEM_POOL
 from ...state.stored import StoredResource
 from ..cloud_pools import CloudPools, Nodes
 from .arm import Arm, AzureError
-from .definition import AksCloud
+from .definition import COMPONENT_TYPE, AksCloud
+from .ids import id_in_subscription
 from .managed_cluster import digest, fixed_settings
 
 
@@ -42,7 +43,7 @@ class AksPools(CloudPools):
         self._stored = stored
         self._arm: Arm | None = None
         self._ordered: set[str] = set()
-        self._names = self._outputs("gpu-cluster:aks:AksCluster")
+        self._names = self._outputs(COMPONENT_TYPE)
         self._live: Properties = self.cluster.outputs if self.cluster else {}
         self.location = self._live.get("location")
         # By the resource's name, as Ctrl-C leaves it no outputs.
@@ -135,5 +136,5 @@ class AksPools(CloudPools):
         return next((each.outputs for each in self._stored if each.type == resource_type), {})
 
     def _cluster_id(self, arm: Arm) -> str:
-        group = f"{arm.subscription}/resourceGroups/{self._names['resourceGroup']}"
-        return f"{group}/providers/Microsoft.ContainerService/managedClusters/{self._names['clusterName']}"
+        names = {"resourceGroupName": self._names["resourceGroup"], "resourceName": self._names["clusterName"]}
+        return arm.subscription + id_in_subscription(self.cloud.cluster_type, names)

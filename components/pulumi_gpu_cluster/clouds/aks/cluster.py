@@ -17,6 +17,7 @@ from ...spec.pools import GpuPool
 from ..handle import Cluster, ClusterArgs, RegistryLogin, StorageClass
 from ..rules import cluster_problems
 from . import rules
+from .definition import COMPONENT_TYPE
 from .disruption_budgets import BudgetRemoval, BudgetRemovalProvider
 from .drift import existing_cluster_problems, system_pool_problems
 from .features import infiniband_problems
@@ -62,7 +63,7 @@ class AksCluster(Cluster):
 
     def __init__(self, name: str, args: AksClusterArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         report_problems(cluster_problems("aks", args, args.pools), opts)
-        super().__init__("gpu-cluster:aks:AksCluster", name, None, opts)
+        super().__init__(COMPONENT_TYPE, name, None, opts)
         self._args, self._is_alone = args, is_alone(opts)
         self._tags = args.aks.tags | owner_tag(name)
         self.location: TextInput = args.location or ""

@@ -11,6 +11,7 @@ from ...spec.stack import StackSpec
 from ..definition import Cloud, ImmutableKey
 from . import changes, members, recovery, rules, volumes
 
+COMPONENT_TYPE = "gpu-cluster:aks:AksCluster"
 TIER_PRICES = {"standard": 0.10, "premium": 0.60}
 """USD an hour, as several third parties quote Azure's AKS price list."""
 

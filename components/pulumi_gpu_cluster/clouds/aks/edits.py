@@ -12,7 +12,7 @@ import pulumi
 from ...providers.base import Properties, without
 from ...state.stored import stored_resources
 from .definition import AksCloud
-from .recovery import IDS
+from .ids import id_in_subscription
 
 REPAIRS_TAG = "pulumi-gpu-cluster-repairs"
 """Counts the updates that had to be forced, as the provider sends no request while the inputs equal the stored ones."""
@@ -40,7 +40,7 @@ def when_it_exists(live: pulumi.Output[Properties], edit: Edit) -> pulumi.Resour
             # Not None: a result loses each input's dependencies, and a saved plan needs the update to match.
             return pulumi.ResourceTransformResult(args.props, args.opts)
         # By ARM id, which a rename in Pulumi leaves as it is.
-        path = IDS[args.type_].removeprefix("/subscriptions/{subscription}").format(**wanted).lower()
+        path = id_in_subscription(args.type_, wanted).lower()
         same_type = (each.outputs for each in state if each.type == args.type_)
         stored = next((each for each in same_type if each.get("id", "").lower().endswith(path)), {})
         props = {**args.props, **edit(dict(wanted), found, stored, args.opts)}

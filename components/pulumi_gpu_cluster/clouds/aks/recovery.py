@@ -8,23 +8,9 @@ import subprocess
 from typing import Any
 
 from ...errors import Problem, Refusal
+from .ids import GROUP_ID, IDS
 
 OWNER_TAG = "pulumi-gpu-cluster"
-
-_GROUP = "/subscriptions/{subscription}/resourceGroups/{resourceGroupName}"
-_CLUSTER = _GROUP + "/providers/Microsoft.ContainerService/managedClusters/{resourceName}"
-IDS = {
-    "azure-native:resources:ResourceGroup": _GROUP,
-    "azure-native:containerservice:ManagedCluster": _CLUSTER,
-    "azure-native:containerservice:AgentPool": _CLUSTER + "/agentPools/{agentPoolName}",
-    "azure-native:containerservice:MaintenanceConfiguration": _CLUSTER + "/maintenanceConfigurations/{configName}",
-    "azure-native:containerregistry:Registry": _GROUP
-    + "/providers/Microsoft.ContainerRegistry/registries/{registryName}",
-    "azure-native:managedidentity:UserAssignedIdentity": _GROUP
-    + "/providers/Microsoft.ManagedIdentity/userAssignedIdentities/{resourceName}",
-    "azure-native:authorization:RoleAssignment": "{scope}/providers/Microsoft.Authorization/roleAssignments/"
-    "{roleAssignmentName}",
-}
 
 
 def adopt_pending(state: dict[str, Any]) -> list[dict[str, Any]]:
@@ -63,7 +49,7 @@ def disown(state: dict[str, Any], adopted: list[dict[str, Any]]) -> list[str]:
 def _subscription(state: dict[str, Any], resource: dict[str, Any]) -> str:
     """From a sibling's id, or else from where the provider takes it."""
     for other in state["resources"]:
-        if other.get("provider") == resource["provider"] and IDS.get(other["type"], "").startswith(_GROUP):
+        if other.get("provider") == resource["provider"] and IDS.get(other["type"], "").startswith(GROUP_ID):
             return str(other["id"].split("/")[2])
     provider = next(each for each in state["resources"] if resource["provider"].startswith(f"{each['urn']}::"))
     given = provider.get("inputs", {}).get("subscriptionId") or os.getenv("ARM_SUBSCRIPTION_ID")

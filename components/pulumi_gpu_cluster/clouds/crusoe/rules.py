@@ -10,8 +10,9 @@ from ...spec.pools import SYSTEM_POOL, GpuPool
 
 MAX_TAINTS = 50
 CSI_ADD_ON = "crusoe_csi"
+OPERATOR_ADD_ONS = {"amd": "amd_gpu_operator", "nvidia": "nvidia_gpu_operator"}
+"""By vendor, Crusoe's add-on that runs a GPU operator."""
 _RESERVED = re.compile(r"([^/]+\.)?crusoe\.ai/")
-_OPERATORS = {"amd_gpu_operator": "amd", "nvidia_gpu_operator": "nvidia"}
 
 
 def problems(cluster: ClusterSpec, pools: Sequence[GpuPool]) -> Iterator[Problem]:
@@ -33,7 +34,7 @@ def _cluster_problems(cluster: ClusterSpec, pools: Sequence[GpuPool]) -> Iterato
             "make sure that a firewall rule allows traffic within the VPC",
         )
     for add_on in cluster.crusoe.add_ons:
-        if any(pool.vendor.name == _OPERATORS.get(add_on) for pool in pools):
+        if any(OPERATOR_ADD_ONS.get(pool.vendor.name) == add_on for pool in pools):
             yield Problem(
                 "cluster.crusoe.addOns",
                 f"{add_on} would contend with the operator that this stack installs",
@@ -119,7 +120,7 @@ def pool_problems(cluster: ClusterSpec, pool: GpuPool) -> Iterator[Problem]:
             "Crusoe does not document pools of no nodes",
             "if `pulumi up` is refused, remove the pool instead",
         )
-    if not cluster.crusoe.containerd_on_local_disk and pool.vendor.name == "amd":
+    if not cluster.crusoe.containerd_on_local_disk and pool.vendor.toolkit == "ROCm":
         yield warn(
             "cluster.crusoe.containerdOnLocalDisk",
             f"a 30 GB ROCm image overflows the boot disks of {pool.name}",

@@ -1,6 +1,5 @@
 """Signed requests, retries and polling."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -111,8 +110,8 @@ def reason(failure: object) -> str:
 
 def poll(ask: Callable[[], T | None], awaited: str, seconds: float = 3600) -> T:
     """The first true answer. An outage is waited out: giving up would lose track of work that goes on."""
-    start, last_failure = time.monotonic(), ""
-    while True:
+    last_failure = ""
+    for _ in waiting.polls(seconds, lambda waited: min(FIRST_POLL_SECONDS + waited / 20, 2)):
         try:
             answer = ask()
             if answer:
@@ -121,8 +120,5 @@ def poll(ask: Callable[[], T | None], awaited: str, seconds: float = 3600) -> T:
             if not error.retryable:
                 raise
             last_failure = f" (last failure: {error})"
-        waited = time.monotonic() - start
-        if waited >= seconds:
-            message = f"gave up after {seconds:g} s of waiting for {awaited}{last_failure}"
-            raise CrusoeError(message, fix="run the command again; it picks up where this one stopped")
-        waiting.pause(min(FIRST_POLL_SECONDS + waited / 20, 2))
+    message = f"gave up after {seconds:g} s of waiting for {awaited}{last_failure}"
+    raise CrusoeError(message, fix="run the command again; it picks up where this one stopped")
