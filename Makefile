@@ -40,5 +40,5 @@ $(INSTALLED): pyproject.toml
 	@echo "Installing the package and its development tools into $(VENV)"
 	@$(PYTHON) -m venv $(VENV)
 	@$(BIN)/pip install --quiet --disable-pip-version-check uv
-	@$(BIN)/uv pip install --python $(BIN)/python --editable ".[azure]" --group dev
+	@$(BIN)/uv pip install --python $(BIN)/python --editable ".[azure,rehearse]" --group dev
 	@touch $@

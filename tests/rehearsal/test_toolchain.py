@@ -1,12 +1,12 @@
-"""Where the rehearsal's programs come from. Every source here is a stand-in."""
+"""Where the rehearsal's programs come from. Every source here is a fake."""
 
 import json
-import os
 import platform
-import subprocess
+import socket
 import sys
 import threading
 import tomllib
+import urllib.request
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import version
@@ -19,13 +19,13 @@ from rattler.exceptions import GatewayError, SolverError
 from mocks import ROOT
 from pulumi_gpu_cluster.catalog.pulumi import LEAST_PULUMI
 from pulumi_gpu_cluster.errors import Refusal
-from pulumi_gpu_cluster.rehearsal.tools import cache, conda, toolchain
-from wheels import empty_wheel
+from pulumi_gpu_cluster.rehearsal.tools import conda, toolchain
 
-INSTALLER = """
-[ "$1 $3 $5" = "--version --install-root --no-edit-path" ] || exit 1
-/bin/mkdir "$4/bin" && echo "installed $2" > "$4/bin/pulumi"
+INSTALLER = """#!/bin/sh
+[ "$1 $2 $4" = "--no-edit-path --install-root --version" ] || exit 1
+/bin/mkdir "$3/bin" && printf '#!/bin/sh\\necho v%s\\n' "$5" > "$3/bin/pulumi" && /bin/chmod +x "$3/bin/pulumi"
 """
+INSTALLED = f"#!/bin/sh\necho v{toolchain.PULUMI_VERSION}\n"
 GO = """
 echo ran >> "${0%/*}/go.calls"
 while [ "$1" != -o ]; do shift; done
@@ -41,15 +41,16 @@ def script(path, body):
 
 @pytest.fixture(autouse=True)
 def machine(tmp_path, monkeypatch):
-    """An empty cache, a PATH with only a shell and a stand-in Go, and a site that has no installer yet."""
-    (tmp_path / "sh").symlink_to("/bin/sh")
+    """An empty cache, a PATH with only a fake Go, and a site that has no installer yet."""
     script(tmp_path / "go", GO)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:0")  # In case a later SDK downloads in another way.
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as site:
         threading.Thread(target=site.serve_forever, args=[0.01], daemon=True).start()
-        monkeypatch.setattr(toolchain, "INSTALLER_URL", f"http://127.0.0.1:{site.server_port}/install.sh")
+        local = f"http://127.0.0.1:{site.server_port}/install.sh"
+        monkeypatch.setattr(urllib.request, "urlopen", lambda _url: urllib.request.build_opener().open(local))
         yield
         site.shutdown()
 
@@ -94,18 +95,18 @@ def test_another_system_is_refused_before_anything_is_fetched(tmp_path, monkeypa
 def test_the_installer_comes_second(tmp_path):
     (tmp_path / "install.sh").write_text(INSTALLER)
     cli = toolchain.pulumi_cli()
-    assert cli.read_text() == f"installed {toolchain.PULUMI_VERSION}\n"
+    assert cli.read_text() == INSTALLED
     assert cli.is_relative_to(tmp_path / "cache" / "pulumi-gpu-cluster")
 
 
 @pytest.mark.parametrize(
     ("installer", "cause"),
-    [(None, "404"), ("echo 'curl: not found' >&2; exit 1", "curl: not found"), ("exit 0", "held no pulumi")],
+    [(None, "404"), ("echo 'curl: not found' >&2; exit 1", "curl: not found"), ("exit 0", "bin/pulumi")],
     ids=["absent", "failing", "installing nothing"],
 )
 def test_a_failed_download_says_why_and_then_pulumi_is_built_once(tmp_path, installer, cause, capsys):
     if installer:
-        (tmp_path / "install.sh").write_text(installer)
+        script(tmp_path / "install.sh", installer)
     assert toolchain.pulumi_cli() == toolchain.pulumi_cli()
     assert toolchain.pulumi_cli().read_text() == "built github.com/pulumi/pulumi/pkg/v3/cmd/pulumi\n"
     assert (tmp_path / "go.calls").read_text() == "ran\n"
@@ -119,18 +120,18 @@ def test_a_build_gives_way_to_the_release_when_the_download_is_tried_again(tmp_p
     (tmp_path / "install.sh").write_text(INSTALLER)
     assert toolchain.pulumi_cli() == built
     Path(capsys.readouterr().err.rpartition("delete ")[2].strip()).unlink()
-    assert toolchain.pulumi_cli().read_text().startswith("installed")
+    assert toolchain.pulumi_cli().read_text() == INSTALLED
     assert built.exists()
 
 
-def test_a_build_that_the_first_release_cached_is_used_and_named(tmp_path, capsys):
-    folder = cache.cache_directory() / f"pulumi-{toolchain.PULUMI_VERSION}"
-    for name in ("bin", "source"):
-        (folder / name).mkdir(parents=True)
-    for name in ("bin/pulumi", ".complete"):
-        (folder / name).touch()
-    assert toolchain.pulumi_cli() == folder / "bin/pulumi"
-    assert capsys.readouterr().err.endswith(f"delete {folder}\n")
+def test_a_site_that_never_answers_is_given_up_on(monkeypatch, capsys):
+    monkeypatch.setattr(toolchain, "DOWNLOAD_SILENCE_SECONDS", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        local = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        monkeypatch.setattr(urllib.request, "urlopen", lambda _url: urllib.request.build_opener().open(local))
+        assert toolchain.pulumi_cli().read_text().startswith("built")
+    assert "timed out" in capsys.readouterr().err
+    assert socket.getdefaulttimeout() is None
 
 
 def test_a_failed_build_is_explained_and_not_cached(tmp_path):
@@ -145,6 +146,11 @@ def test_the_provider_is_the_sdks_release_where_that_can_be_downloaded(tmp_path)
     install = 'd="$PULUMI_HOME/plugins/x"; /bin/mkdir -p "$d"; echo "$*" > "$d/pulumi-resource-kubernetes"'
     provider = toolchain.kubernetes_provider(script(tmp_path / "pulumi", install))
     assert provider.read_text() == f"plugin install resource kubernetes {version('pulumi-kubernetes')}\n"
+
+
+def test_a_download_that_holds_no_provider_has_failed(tmp_path, capsys):
+    assert toolchain.kubernetes_provider(script(tmp_path / "pulumi", "exit 0")).read_text() == "built .\n"
+    assert "held no pulumi-resource-kubernetes" in capsys.readouterr().err
 
 
 def test_the_provider_is_built_where_it_cannot(tmp_path, capsys):
@@ -174,26 +180,15 @@ def test_only_a_failed_fetch_is_blamed_on_the_network(monkeypatch, error, raised
         conda.conda_env("test", ["etcd"])
 
 
-def test_without_the_extra_rattler_is_installed_into_the_cache(tmp_path):
-    """In a process whose own copy is hidden, and whose pip sees one folder of wheels."""
-    program = (
-        "import sys; from pulumi_gpu_cluster.rehearsal import conda\n"
-        "sys.path[:] = [each for each in sys.path if 'site-packages' not in each]\n"
-        "conda._provide_rattler(); import rattler; print(rattler.__file__)"
-    )
-    env = os.environ | {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path), "PIP_CONFIG_FILE": os.devnull}
-    run = partial(subprocess.run, [sys.executable, "-c", program], env=env, capture_output=True, text=True)
-    assert "fix: install the package with its extra, pulumi-gpu-cluster[rehearse]" in run().stderr
-
-    empty_wheel(tmp_path, "py_rattler", "0.30.0", module="rattler")
-    done = run()
-    assert Path(done.stdout.strip()).is_relative_to(cache.cache_directory())
-    assert "Installing py-rattler" in done.stderr
+def test_without_the_extra_the_error_names_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "rattler", None)
+    with pytest.raises(Refusal, match=r"py-rattler.*\n  fix: .*pulumi-gpu-cluster\[rehearse\]"):
+        conda.conda_env("test", ["etcd"])
 
 
 def test_the_package_declares_what_pulumis_tools_need():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     names = {each.partition(">=")[0] for each in project["dependencies"]}
     assert "pip" in names and "py-rattler" not in names
-    assert project["optional-dependencies"]["rehearse"] == [conda.RATTLER]
+    assert project["optional-dependencies"]["rehearse"] == ["py-rattler>=0.30"]
     assert json.loads((ROOT / "components/pulumi_gpu_cluster/pulumi-plugin.json").read_text()) == {"resource": False}

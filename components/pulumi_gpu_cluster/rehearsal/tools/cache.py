@@ -42,9 +42,13 @@ def output_of(command: list[str], env: dict[str, str] | None = None) -> str:
     except OSError as error:
         raise SetUpFailed(str(error)) from error
     if done.returncode:
-        last_lines = (done.stderr.strip() or done.stdout.strip()).splitlines()[-5:]
-        raise SetUpFailed("\n".join(last_lines) or f"exit code {done.returncode}")
+        raise command_failure(done.stderr.strip() or done.stdout, done.returncode)
     return done.stdout
+
+
+def command_failure(output: str, exit_code: int) -> SetUpFailed:
+    """The error for a failed command, with the last lines of its output."""
+    return SetUpFailed("\n".join(output.strip().splitlines()[-5:]) or f"exit code {exit_code}")
 
 
 def report_progress(text: str) -> None:

@@ -4,21 +4,22 @@ import os
 import platform
 import re
 import shutil
+import socket
+import subprocess
 import tempfile
 from collections.abc import Callable
+from http.client import HTTPException
 from importlib.metadata import version
 from pathlib import Path
 
-import httpx
-
 from ...catalog.pulumi import LEAST_PULUMI
 from ...errors import Problem, Refusal
-from .cache import SetUpFailed, cache_directory, cached, output_of, report_once, report_progress
+from .cache import SetUpFailed, cache_directory, cached, command_failure, output_of, report_once, report_progress
 from .conda import conda_env
 from .go_build import GoProgram, build
 
 PULUMI_VERSION = "3.277.0"
-INSTALLER_URL = "https://get.pulumi.com"
+DOWNLOAD_SILENCE_SECONDS = 10
 KUBERNETES_VERSION = "1.34.3"
 KUEUE_VERSION = "0.17.8"
 CONTROL_PLANE_PACKAGES = (
@@ -98,7 +99,7 @@ def pulumi_cli() -> Path:
         own = Path(found).absolute()
         _require_usable(own)
         return own
-    return _released_or_built(f"pulumi-{PULUMI_VERSION}", f"Pulumi {PULUMI_VERSION}", _run_installer, CLI)
+    return _released_or_built(f"pulumi-{PULUMI_VERSION}", f"Pulumi {PULUMI_VERSION}", _install_pulumi, CLI)
 
 
 def kubernetes_provider(cli: Path) -> Path:
@@ -166,10 +167,7 @@ def _released_or_built(key: str, title: str, download: Callable[[Path], None], p
             found = built()
             note.write_text(f"{error}\n")
         else:
-            found = next(directory.rglob(program.name))
-            if not (found.resolve().parents[1] / "source").is_dir():
-                return found
-            note = directory  # Release 0.1.0 kept what it built under the name of the download.
+            return next(directory.rglob(program.name))
     report_once(
         f"Using {program.name} {program.version} built from source, in place of the release of {title}. "
         f"To try the download again, delete {note}"
@@ -177,11 +175,18 @@ def _released_or_built(key: str, title: str, download: Callable[[Path], None], p
     return found
 
 
-def _run_installer(directory: Path) -> None:
+def _install_pulumi(directory: Path) -> None:
+    """Install the released CLI with Pulumi's own installer."""
+    from pulumi.automation import InvalidVersionError, PulumiCommand  # Slow to import, and needed only once.
+    from semver import VersionInfo
+
+    timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(DOWNLOAD_SILENCE_SECONDS)  # Pulumi sets none, and would hang behind a silent firewall.
     try:
-        script = httpx.get(INSTALLER_URL, follow_redirects=True, timeout=10).raise_for_status().text
-    except httpx.HTTPError as error:
-        cause = str(error).partition("\n")[0] or type(error).__name__
-        raise SetUpFailed(f"{INSTALLER_URL}: {cause}") from error
-    options = ["--version", PULUMI_VERSION, "--install-root", str(directory), "--no-edit-path"]
-    output_of(["sh", "-c", script, "install", *options])
+        PulumiCommand.install(str(directory), VersionInfo.parse(PULUMI_VERSION))
+    except subprocess.CalledProcessError as error:
+        raise command_failure(error.output.decode(errors="replace"), error.returncode) from error
+    except (OSError, HTTPException, InvalidVersionError) as error:
+        raise SetUpFailed(str(error)) from error
+    finally:
+        socket.setdefaulttimeout(timeout)
