@@ -1,16 +1,18 @@
-"""The workflows and the hook: linted, least-privileged, and their scripts run for real against a stand-in `gh`."""
+"""The workflows and the hook: linted, least-privileged, and their scripts run for real against a fake `gh`."""
 
 import json
 import os
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 import yaml
 from markdown_it import MarkdownIt
 
+from pulumi_gpu_cluster.catalog.pulumi import LEAST_PULUMI
 from pulumi_gpu_cluster.cli import main
 from pulumi_gpu_cluster.rehearsal.tools.conda import conda_env
 from stack_files import ROOT, pool
@@ -121,6 +123,21 @@ def test_a_stack_without_credentials_is_skipped(step, tmp_path, stack, have, out
     done = step("plan", STACK=stack, **{key: json.dumps(key in have) for key in ("BACKEND", "AKS", "CRUSOE")})
     assert (done.returncode, (tmp_path / "outputs").read_text()) == (0, outputs)
     assert ("Skipped" in done.stdout) == (not outputs)
+
+
+@pytest.mark.parametrize(("cli", "code"), [(version("pulumi"), 0), (LEAST_PULUMI, 1)], ids=["as new", "older"])
+def test_the_newest_pulumi_is_the_one_that_a_rehearsal_runs(step, tmp_path, cli, code):
+    (tmp_path / ".venv").symlink_to(BIN.parent)
+    (tmp_path / "pulumi").write_text(f"#!/bin/sh\necho v{cli}\n")
+    (tmp_path / "pulumi").chmod(0o755)
+    done = step("versions")
+    assert done.returncode == code, done.stdout + done.stderr
+    assert f"runs {tmp_path}/pulumi v{cli}, with the SDK {version('pulumi')}" in (tmp_path / "summary").read_text()
+
+
+def test_the_tests_for_the_newest_pulumi_exist():
+    paths = JOBS["newest-pulumi/tests"]["steps"][-1]["env"]["TESTS"].split()
+    assert paths and [path for path in paths if not (ROOT / path).exists()] == []
 
 
 def test_a_preview_stays_text(step, tmp_path):
