@@ -10,7 +10,7 @@ from pulumi_gpu_cluster.catalog.charts import AMD_RELEASES
 from pulumi_gpu_cluster.catalog.gpus import AMD, MODELS
 from pulumi_gpu_cluster.errors import Refusal
 from pulumi_gpu_cluster.rehearsal.helm import fake_charts
-from pulumi_gpu_cluster.rehearsal.helm.repository import STAND_IN, ChartRepository, releases_for, stand_in
+from pulumi_gpu_cluster.rehearsal.helm.repository import FAKE, ChartRepository, chart_versions_for, fake_archive
 from pulumi_gpu_cluster.stackfile.addons import CHARTS
 from pulumi_gpu_cluster.stackfile.validation import validate
 
@@ -43,8 +43,13 @@ def test_each_chart_comes_from_the_best_source(tmp_path, publisher):
         repository.offer(("cert-manager", version) for version in versions)
         archives = [pull(repository, "cert-manager", version) for version in versions]
         assert httpx.get(f"{repository.url}/site/index.yaml").status_code == 404
-    assert archives == [b"local v1", b"published v2", stand_in("cert-manager", "v3"), stand_in("cert-manager", "v4")]
-    assert list(repository.sources.values()) == [str(tmp_path), publisher, STAND_IN, STAND_IN]
+    assert archives == [
+        b"local v1",
+        b"published v2",
+        fake_archive("cert-manager", "v3"),
+        fake_archive("cert-manager", "v4"),
+    ]
+    assert list(repository.sources.values()) == [str(tmp_path), publisher, FAKE, FAKE]
 
 
 def test_a_missing_directory_is_refused(tmp_path):
@@ -55,16 +60,16 @@ def test_a_missing_directory_is_refused(tmp_path):
 def test_a_release_that_the_file_pins_is_offered():
     config = {"cluster": {"cloud": "existing"}, "certManager": {"version": "v1.16.2"}}
     config["discovery"] = {"version": "0.17.4"}
-    releases = releases_for(validate(config, frozenset({"kubeconfig"})).spec)
+    releases = chart_versions_for(validate(config, frozenset({"kubeconfig"})).spec)
     assert {("cert-manager", "v1.16.2"), ("node-feature-discovery", "0.17.4")} <= set(releases)
 
 
-def test_every_chart_but_kueues_has_a_stand_in():
+def test_every_chart_but_kueues_has_a_fake():
     assert fake_charts.CHARTS.keys() == {chart.name for chart in CHARTS} - {"kueue"}
 
 
 @pytest.mark.parametrize("release", AMD_RELEASES)
-def test_the_amd_stand_in_labels_the_catalogs_gpus_as_the_real_chart_does(upstream, release):
+def test_the_amd_fake_labels_the_catalogs_gpus_as_the_real_chart_does(upstream, release):
     published = json.loads((upstream / "amd" / "pci-labels.json").read_text())[release]
     real = {id: label for label in ("amd-gpu", "amd-vgpu") for id in published[f"feature.node.kubernetes.io/{label}"]}
     ids = [id for model in MODELS.values() if model.vendor is AMD for id in model.pci_ids]

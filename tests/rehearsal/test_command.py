@@ -6,7 +6,6 @@ import shlex
 import signal
 import subprocess
 import sys
-import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import psutil
 import pytest
 
 from pulumi_gpu_cluster.cli import main
+from pulumi_gpu_cluster.providers.waiting import wait_while
 from pulumi_gpu_cluster.rehearsal.limits import Limits, NotSimulated
 from pulumi_gpu_cluster.spec.cluster import ClusterSpec
 
@@ -100,7 +100,7 @@ def test_the_demo(start, temporary):
     output = process.stdout.read()
     assert process.wait() == 0, output
     assert re.search(r"MI300X +1 +8 amd\.com/gpu +\w", output)
-    assert re.search(r"(?s)\nSimulated\n.*Crusoe's API.*chart gpu-operator-charts v1\.5\.1 \(a stand-in\)", output)
+    assert re.search(r"(?s)\nSimulated\n.*Crusoe's API.*chart gpu-operator-charts v1\.5\.1 \(a fake\)", output)
     assert "offers 0 GPUs" not in output
     assert re.search(r"(?s)no changes to \d+ resources.*nothing is left to bill.*passed", output)
     assert not list(temporary.iterdir())
@@ -120,9 +120,7 @@ def test_an_interrupted_rehearsal_leaves_nothing(start, existing, temporary, sto
         process.send_signal(stop)
         assert "Traceback" not in process.stdout.read()
         assert process.wait() == (-stop if stop == signal.SIGKILL else 130)
-        deadline = time.monotonic() + 10
-        while any(map(alive, descendants)) and time.monotonic() < deadline:
-            time.sleep(0.1)
+        wait_while(lambda: any(map(alive, descendants)), 10, 0.1)
         assert bystander.poll() is None
         bystander.communicate("\n")
     assert not list(filter(alive, descendants))

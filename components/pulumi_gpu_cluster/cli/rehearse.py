@@ -29,7 +29,7 @@ from ..stackfile.reading import check_content, check_file
 from . import rehearse_display as display
 from .rehearse_display import console, step
 
-_FIX_FIRST_ERROR = "fix the first error above; --keep lets you look around"
+_FIX_FIRST_ERROR = "fix the first error above; with --keep, the rehearsal stays up for you to inspect"
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--charts", type=Path, metavar="DIR", help="take real charts from NAME-VERSION.tgz archives here"
     )
-    parser.add_argument("--stand-ins", action="store_true", help="do not try to download the real charts")
+    parser.add_argument("--stand-ins", action="store_true", help="use fake charts, and do not download the real ones")
     parser.add_argument("--program", type=Path, metavar="DIR", help="run this Pulumi program in place of the stock one")
 
 
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
             _prove_gpus(rehearsal, own_program=bool(args.program))
             _prove_settled(rehearsal, changed=bool(base))
         except Refusal as refusal:
-            if not args.keep or isinstance(refusal, NotSimulated):  # That leaves Pulumi in mid-run.
+            if not args.keep or isinstance(refusal, NotSimulated):  # NotSimulated leaves Pulumi in mid-run.
                 raise
             console.print(f"error: {refusal}")
             _keep_running(rehearsal, args.file, content)
@@ -92,6 +92,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _read_base(file: Path, spec: StackSpec, ref: str) -> Base | None:
+    """Read the stack file as it was at a commit. Returns None if the file is new since then."""
     path = file.resolve()
     revision = Revision(ref, path.parent)
     earlier = path if path in revision.files else revision.former_paths.get(path)
@@ -99,13 +100,13 @@ def _read_base(file: Path, spec: StackSpec, ref: str) -> Base | None:
         console.print(f"{file} is new since {ref}, so there is nothing to change: it is brought up from nothing.")
         return None
     content = revision.read(earlier)
-    verdict = check_content(content, project_name(file))
-    if not verdict.spec:
-        error = verdict.errors[0]
+    result = check_content(content, project_name(file))
+    if not result.spec:
+        error = result.errors[0]
         reason = ": ".join(filter(None, (error.key, error.message)))
         message = f"the file is not valid at {ref}, so it cannot be brought up ({reason})"
         raise Refusal(Problem("--base", message, "name a commit at which it was valid, or drop --base"))
-    require_same_cluster(verdict.spec.cluster, spec.cluster)
+    require_same_cluster(result.spec.cluster, spec.cluster)
     (report,) = reports([path], ref)
     assert report.comparison
     return Base(content, report.comparison)
@@ -137,6 +138,7 @@ def _deploy(rehearsal: Rehearsal, base: Base | None) -> None:
 
 
 def _change(rehearsal: Rehearsal, content: bytes, prediction: Comparison) -> None:
+    """Apply the edited stack file, and print what that replaced, disrupted and left billing."""
     before, cost = Observation.of(rehearsal), total(bill(rehearsal))
     rehearsal.load(content)
     rehearsal.env[REPLACE] = "1"  # to show what a replacement does
@@ -156,6 +158,7 @@ def _change(rehearsal: Rehearsal, content: bytes, prediction: Comparison) -> Non
 
 
 def _prove_gpus(rehearsal: Rehearsal, own_program: bool) -> None:
+    """Print each pool's GPUs, and check that a pod which asks for a whole node of them is scheduled."""
     with step("GPUs, and a pod that asks for a whole node of them"):
         table = Table("pool", "GPU", "nodes", "offered", "pod bound to", box=None, pad_edge=True, padding=(0, 0, 0, 2))
         for pool in rehearsal.spec.all_pools:
@@ -170,6 +173,7 @@ def _prove_gpus(rehearsal: Rehearsal, own_program: bool) -> None:
 
 
 def _bind_pod(rehearsal: Rehearsal, pool: GpuPool) -> str:
+    """Schedule a pod on the pool's free GPUs. Returns the table's entry for the node that took it."""
     free = proofs.free_gpus(rehearsal.cluster.kube, pool)
     if free <= 0:
         return "- (the stack's own pods hold every GPU)"
@@ -178,6 +182,7 @@ def _bind_pod(rehearsal: Rehearsal, pool: GpuPool) -> str:
 
 
 def _prove_settled(rehearsal: Rehearsal, changed: bool) -> None:
+    """Check that another `pulumi up` changes nothing."""
     with step("pulumi up, again"):
         # A change may take two runs: what it keeps for a renamed pool is dropped once that pool has gone.
         again = rehearsal.up() if changed else None
@@ -191,6 +196,7 @@ def _prove_settled(rehearsal: Rehearsal, changed: bool) -> None:
 
 
 def _keep_running(rehearsal: Rehearsal, file: Path, content: bytes) -> None:
+    """Print how to use the rehearsal from another shell, and wait for Ctrl-C."""
     with Shell(rehearsal, file, content) as shell, suppress(KeyboardInterrupt):
         console.print("\nRun this in a new terminal to use pulumi, kubectl, helm and sky:\n", style="bold")
         console.print(f". {shlex.quote(str(shell.env_file))}")

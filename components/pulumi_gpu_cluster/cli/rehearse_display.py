@@ -12,7 +12,7 @@ from rich.console import Console
 from ..errors import some
 from ..rehearsal import Rehearsal
 from ..rehearsal.engine import Result
-from ..rehearsal.helm.repository import STAND_IN
+from ..rehearsal.helm.repository import FAKE
 from ..rehearsal.observation import Observation, bill
 from ..rehearsal.tools.toolchain import KUEUE_VERSION
 from ..review import wording
@@ -32,6 +32,7 @@ console = Console(markup=False, highlight=False, soft_wrap=True)
 
 @contextmanager
 def step(title: str) -> Iterator[None]:
+    """Print a title, and after the block the time that it took."""
     console.print(f"\n{title}", style="bold")
     start = time.monotonic()
     yield
@@ -79,8 +80,8 @@ def print_real_and_simulated(rehearsal: Rehearsal) -> None:
     if rehearsal.spec.needs_meter:
         real.append("the meter")
     for (name, version), source in sorted(rehearsal.charts.sources.items()):
-        if source == STAND_IN:
-            simulated.append(f"chart {name} {version} (a stand-in)")
+        if source == FAKE:
+            simulated.append(f"chart {name} {version} (a fake)")
         else:
             real.append(f"chart {name} {version} (from {source})")
     section("Real", real)
@@ -117,7 +118,7 @@ def print_disruption(before: Observation, after: Observation) -> None:
 
 
 def print_bill(rehearsal: Rehearsal, before: float) -> None:
-    """`before` is the hourly cost before the change."""
+    """Print what the simulated cloud bills now. `before` is the hourly cost before the change."""
     charges, lines = bill(rehearsal), []
     for charge in charges:
         usd = "price unknown" if charge.price is None else f"${charge.min_count * charge.price:,.2f}"

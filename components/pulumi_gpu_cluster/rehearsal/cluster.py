@@ -118,7 +118,7 @@ class SimulatedCluster:
     def enable_kueue(self) -> None:
         """Run the real controller in Kueue's pods from now on, and have the API server call its webhooks.
 
-        It is built on first use. Before `start()`, this saves a restart of the API server.
+        Kueue is built on first use. Calling this before `start()` saves a restart of the API server.
         """
         with self._lock:
             if not self._runs_kueue:
@@ -154,7 +154,7 @@ class SimulatedCluster:
             await_pods(self.kube, self._world)
 
     def scale_kueue(self, replicas: int) -> None:
-        """Stage an outage with 0, and end it with 1. Returns once that has taken effect."""
+        """Scale Kueue's controller and wait for its pods. 0 starts an outage, and 1 ends it."""
         self.kube.patch(f"{DEPLOYMENT}/scale", {"spec": {"replicas": replicas}})
         await_pods(self.kube, self._world)
 
@@ -216,10 +216,10 @@ class SimulatedCluster:
     def install_chart(
         self, chart: str, namespace: str, values: dict[str, Any] | None = None, release: str = ""
     ) -> None:
-        """Install or upgrade a stand-in chart with Helm, as someone would by hand. Does not wait for its pods."""
+        """Install or upgrade a fake chart with Helm, as someone would by hand. Does not wait for its pods."""
         archive = self._scratch.directory / f"{chart}.tgz"
         version = next(each.version for each in CHARTS if each.name == chart)
-        archive.write_bytes(repository.stand_in(chart, version))
+        archive.write_bytes(repository.fake_archive(chart, version))
         command = [str(toolchain.control_plane_bin() / "helm"), "upgrade", "--install", release or chart, str(archive)]
         command += ["--namespace", namespace, "--create-namespace", "--values", "-"]
         env = {"KUBECONFIG": str(self.kubeconfig_file), "HOME": str(self._scratch.directory), **self._scratch.mark}
@@ -228,13 +228,13 @@ class SimulatedCluster:
             raise Refusal(Problem(chart, helm.stderr.strip(), "install what the chart needs first"))
 
     def add_csi_driver(self, name: str, driver: Driver) -> None:
-        """Have this driver serve the claims of every StorageClass that names it."""
+        """Have this driver serve the PersistentVolumeClaims of every StorageClass that names it."""
         if name not in self._world.csi_drivers:
             self._world.csi_drivers[name] = driver
             self.kube.post(f"{STORAGE}/csidrivers", {"metadata": {"name": name}, "spec": {}})
 
     def add_storage_class(self, name: str, provisioner: str = ANY_STORAGE, **fields: Any) -> None:
-        """Add a class, unless it is there. By default it grants any claim, and no cloud bills for that."""
+        """Add a StorageClass, unless it exists. By default it serves any PersistentVolumeClaim, at no cost."""
         if provisioner == ANY_STORAGE:
             self.add_csi_driver(ANY_STORAGE, Driver())
         if not self.kube.get(f"{STORAGE}/storageclasses/{name}"):
@@ -242,7 +242,7 @@ class SimulatedCluster:
             self.kube.post(f"{STORAGE}/storageclasses", body | fields)
 
     def add_named_classes(self, spec: StackSpec) -> None:
-        """Add the classes and PersistentVolumes that the stack file's volumes take for granted."""
+        """Add the classes and PersistentVolumes that the stack file's volumes expect to exist."""
         for volume in spec.volumes.values():
             if volume.storage_class and self.kubeconfig:
                 self.add_storage_class(volume.storage_class)
@@ -289,11 +289,13 @@ class SimulatedCluster:
         self._wake()
 
     def _wake(self) -> None:
+        """Have the simulation make another pass."""
         if self.kubeconfig:
             self._world.api.changed.set()
 
 
 def _simulate(world: World, reconcilers: list[Callable[[World], None]]) -> None:
+    """Run every reconciler after each change in the cluster, until the cluster stops."""
     api = world.api
     while not api.stopped.wait(0.02):  # The pause lets a burst of changes share a pass.
         api.changed.clear()

@@ -1,4 +1,4 @@
-"""What a rehearsal takes from the config that is not ours: a program's own keys, and other projects'."""
+"""Picks the config keys outside `gpu-cluster:` that a rehearsal can safely pass on to the program."""
 
 import re
 from importlib.util import find_spec

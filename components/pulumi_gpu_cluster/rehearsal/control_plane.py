@@ -4,7 +4,6 @@ import base64
 import json
 import ssl
 import subprocess
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import yaml
 
 from ..errors import Problem, Refusal
 from ..kube.kubeconfig import single_kubeconfig
+from ..providers.waiting import polls
 from .programs.pod_network import SOCKET, free_ports
 from .scratch import Scratch
 from .tools.toolchain import control_plane_bin
@@ -95,7 +95,7 @@ class ControlPlane:
         )
 
     def _start_api_server(self, port: int) -> bool:
-        """Returns False if another program took the port first."""
+        """Start the API server and wait for it. Returns False if another program took the port first."""
         self.port = port
         self.url = f"https://127.0.0.1:{port}"
         self._write_kubeconfig()
@@ -130,6 +130,7 @@ class ControlPlane:
         return True
 
     def _webhook_option(self) -> str:
+        """The API server's flag that turns webhooks off, or that sends their calls through the pod network."""
         if not self._webhooks:
             return "--disable-admission-plugins=MutatingAdmissionWebhook,ValidatingAdmissionWebhook"
         proxy = {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": SOCKET}}}
@@ -155,16 +156,15 @@ class ControlPlane:
         return self.directory / f"{program}.log"
 
     def _await(self, path: str) -> None:
-        deadline = time.monotonic() + START_SECONDS
+        """Wait until the API server serves this path. Raises if a server exits or the time is up."""
         with self.client() as client:
-            while time.monotonic() < deadline:
+            for _ in polls(START_SECONDS, 0.1):
                 for program, process in self._servers.items():
                     if process.poll() is not None:
                         raise _not_started(f"{program} stopped:\n{self._log(program).read_text()[-1500:]}")
                 with suppress(httpx.TransportError):
                     if client.get(path, timeout=2).is_success:
                         return
-                time.sleep(0.1)
         raise _not_started(f"control plane was not ready in {START_SECONDS} s")
 
 

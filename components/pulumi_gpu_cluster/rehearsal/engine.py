@@ -72,7 +72,7 @@ class Run:
         return self.log.read_text(errors="replace")
 
     def follow(self) -> Iterator[dict[str, Any]]:
-        """The engine's events as they happen, until the command ends."""
+        """Yield the engine's events as they happen, until the command ends."""
         event_log = self.log.with_suffix(".events")
         position, running = 0, True
         while running:
@@ -131,8 +131,10 @@ class Engine:
         return Run(self._scratch.spawn(command, log, env, cwd=self.project, **options), log)
 
     def _install_programs(self, plugins: Path) -> None:
+        """Link the CLI, kubectl, helm and the plugins into the scratch directory."""
+
         def plugin(kind: str, name: str, release: str) -> Path:
-            """Installed, not put on PATH, where each use would earn a warning."""
+            """The path at which to install a plugin. Pulumi warns at each use of a plugin from PATH."""
             directory = plugins / f"{kind}-{name}-v{release}"
             directory.mkdir(parents=True)
             return directory / f"pulumi-{kind}-{name}"

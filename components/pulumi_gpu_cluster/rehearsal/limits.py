@@ -1,4 +1,4 @@
-"""Tells what a rehearsal cannot simulate from what is wrong with the stack."""
+"""Detects what a rehearsal cannot simulate, so that it is not reported as a fault of the stack."""
 
 import re
 from typing import Any
@@ -10,7 +10,7 @@ from ..spec.cluster import ClusterSpec
 
 _LEAVE_OUT = "leave it out while rehearsing, for example behind a key of the program's own config"
 _MISSING_PLUGIN = re.compile(r"no resource plugin 'pulumi-resource-([\w-]+)'")
-_MISSING_KIND = re.compile(r"the stand-in for ([\w-]+) has no ((?:function )?\w+)")
+_MISSING_KIND = re.compile(r"the fake ([\w-]+) provider has no ((?:function )?\w+)")
 
 
 class NotSimulated(Refusal):
@@ -21,7 +21,7 @@ class NotSimulated(Refusal):
 
 
 def require_same_cluster(before: ClusterSpec, after: ClusterSpec) -> None:
-    """A cluster of the stack's own can be replaced, but another cloud or another's cluster cannot appear."""
+    """Raise if an edit moves the stack to another cloud or another existing cluster. A replacement is allowed."""
     moved = edited(before, after, "cloud", *before.cloud_definition.keys_that_move(before))
     if moved:
         what = f"a move to another cloud or cluster (cluster.{moved[0]})"
@@ -29,11 +29,11 @@ def require_same_cluster(before: ClusterSpec, after: ClusterSpec) -> None:
 
 
 class Limits:
-    """Reads the events of one Pulumi command, and raises NotSimulated at the first that is beyond the rehearsal."""
+    """Reads the events of one Pulumi command, and raises NotSimulated at the first that cannot be simulated."""
 
     def __init__(self, cluster: ClusterSpec) -> None:
         self._cloud = cluster.cloud
-        self._clusters = {"the one that exists"} if cluster.is_existing else set()
+        self._clusters = {"the existing cluster"} if cluster.is_existing else set()
 
     def check(self, event: dict[str, Any]) -> None:
         step = event.get("resourcePreEvent", {}).get("metadata")
@@ -52,7 +52,7 @@ class Limits:
             raise NotSimulated(f"{name}, a cluster on {cloud}, as the stack file names {self._cloud}")
         self._clusters.add(step["urn"])
         if len(self._clusters) > 1:
-            raise NotSimulated(f"a second cluster ({name}), as it has one control plane")
+            raise NotSimulated(f"a second cluster ({name}), as it has only one control plane")
 
     def _check_error(self, message: str) -> None:
         if plugin := _MISSING_PLUGIN.search(message):

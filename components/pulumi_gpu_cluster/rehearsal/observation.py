@@ -1,4 +1,4 @@
-"""What runs in a rehearsed cluster and what its cloud bills, read from them and not from the stack file."""
+"""Reads what runs in a rehearsed cluster and what its cloud bills, without trusting the stack file."""
 
 from collections import Counter
 from dataclasses import dataclass, field

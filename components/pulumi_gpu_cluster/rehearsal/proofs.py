@@ -1,10 +1,10 @@
 """The checks that a rehearsal runs on a deployed stack. Each raises a Refusal when it fails."""
 
-import time
 from collections import Counter
 
 from ..errors import Problem, Refusal
 from ..kube import NODES, Kube, Object, label_selector, name_of, uid_of
+from ..providers.waiting import polls
 from ..spec.pools import GpuPool
 from .observation import ALL_PODS, gpus_of
 from .stack import Rehearsal
@@ -33,10 +33,11 @@ def schedule_whole_node(kube: Kube, pool: GpuPool, seconds: float = 15) -> str:
     container = {"name": "main", "image": pool.image, "resources": {"limits": {pool.resource: gpus}}}
     spec = {"nodeSelector": pool.node_selector, "tolerations": pool.tolerations, "containers": [container]}
     pod = kube.post(PODS, {"metadata": {"generateName": "rehearsal-"}, "spec": spec})
-    path, deadline = f"{PODS}/{name_of(pod)}", time.monotonic() + seconds
-    while "nodeName" not in pod["spec"] and time.monotonic() < deadline:
-        time.sleep(0.05)
+    path = f"{PODS}/{name_of(pod)}"
+    for _ in polls(seconds, 0.05):
         pod = kube.get(path) or pod
+        if "nodeName" in pod["spec"]:
+            break
     kube.delete(path, gracePeriodSeconds=0)
     if "nodeName" not in pod["spec"]:
         why = " ".join(condition.get("message", "") for condition in pod["status"].get("conditions", ()))
@@ -50,12 +51,13 @@ def second_up_changes_nothing(rehearsal: Rehearsal) -> int:
     result = rehearsal.up()
     if result.changes:
         changes = "".join(f"\n  {operation} {urn}" for urn, operation in result.changes.items())
-        raise Refusal(Problem("", f"a second `pulumi up` made changes:{changes}", "give them inputs that do not vary"))
+        fix = "give these resources inputs that are the same in every run"
+        raise Refusal(Problem("", f"a second `pulumi up` made changes:{changes}", fix))
     return len(result.steps)
 
 
 def kept_storage(rehearsal: Rehearsal) -> dict[str, list[str]]:
-    """By each volume that has `keep`, what the cloud holds for it: its disk, or its share and its resource group."""
+    """The cloud's resources behind each volume that has `keep`: its disk, or its share and its resource group."""
     kube, kept = rehearsal.cluster.kube, {}
     for name, volume in rehearsal.spec.volumes.items():
         claim = volume.keep and kube.get(f"/api/v1/namespaces/{volume.namespace}/persistentvolumeclaims/{name}")
@@ -80,5 +82,6 @@ def destroy_leaves_nothing(rehearsal: Rehearsal) -> int:
             raise Refusal(Problem(f"volumes.{name}.keep", message, "use a class whose storage outlives the cluster"))
         left = [item for item in left if item not in items]
     if left:
-        raise Refusal(Problem("", f"`pulumi destroy` left these billing: {left}", "make the stack own what it creates"))
+        fix = "have a resource of the stack delete each of them, or the cloud will go on billing for them"
+        raise Refusal(Problem("", f"`pulumi destroy` left these billing: {left}", fix))
     return len(result.changes)

@@ -59,6 +59,7 @@ class Scratch:
 
 
 def _end_marked(directory: str) -> None:
+    """Kill every process whose environment marks it as started in this scratch directory."""
     # A process may start another between the scan and the kill, so scan until nothing is found.
     while True:
         marked = [process for process in psutil.process_iter() if _mark_of(process) == directory]

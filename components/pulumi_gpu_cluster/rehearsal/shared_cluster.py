@@ -12,7 +12,7 @@ from .simulation.machine import Machine
 
 @contextmanager
 def cluster_with_kueue(*pools: GpuPool, values: dict[str, Any] | None = None) -> Iterator[SimulatedCluster]:
-    """A running cluster with a CPU node, the least nodes of these AMD pools, and Kueue installed with these values."""
+    """A running cluster with a CPU node, each AMD pool's minimum of nodes, and Kueue installed with these values."""
     cluster = SimulatedCluster()
     cluster.enable_kueue()
     with cluster:

@@ -27,7 +27,7 @@ sys.exit(response.status != 200)
 class Shell(LoopbackService):
     """A context manager that writes `env_file`, for a shell to source.
 
-    There, `pulumi` first has the rehearsal take in any edit of the stack file. Watching the file would race with
+    In that shell, `pulumi` first has the rehearsal load any edit of the stack file. Watching the file would race with
     the command, which might then read the user's own kubeconfig path.
     """
 
@@ -68,6 +68,7 @@ class Shell(LoopbackService):
             return 422, os.fsencode(f"error: {error}\n")
 
     def _take_edits(self) -> str:
+        """Load the stack file, or the rehearsal's copy of it, if it has changed. Returns a message for the user."""
         rehearsal, news = self._rehearsal, ""
         copy = _read(rehearsal.config_file)
         if rehearsal.charts.url.encode() not in copy:  # Overwritten; an edit in place or by `pulumi config` keeps it.
@@ -91,4 +92,6 @@ def _read(file: Path) -> bytes:
     try:
         return read_bytes(file)
     except OSError as error:
-        raise Refusal(Problem("", f"cannot read {file}: {error.strerror}", "put it back")) from None
+        raise Refusal(
+            Problem("", f"cannot read {file}: {error.strerror}", "restore the file, and run the command again")
+        ) from None

@@ -25,7 +25,7 @@ from ..stackfile.validation import ValidationResult, validate
 from .cluster import SimulatedCluster
 from .config import is_harmless, names_kubeconfig, project_config
 from .engine import Engine, Result, Run
-from .helm.repository import ChartRepository, releases_for
+from .helm.repository import ChartRepository, chart_versions_for
 from .limits import require_same_cluster
 from .scratch import Scratch
 
@@ -50,10 +50,10 @@ class SimulatedCloud(Protocol):
         """The resources that exist and would be billed."""
 
     def billed(self) -> Counter[str]:
-        """How many are billed of each instance type, and of any other item, such as "control plane"."""
+        """The billed count of each instance type, and of any other item, such as "control plane"."""
 
     def provide_for(self, spec: StackSpec) -> None:
-        """Add what an edited stack file takes for granted."""
+        """Add what an edited stack file expects to exist already."""
 
 
 class Rehearsal:
@@ -62,7 +62,7 @@ class Rehearsal:
     It reads the stack file's plain values, and never the user's secrets or credentials.
     `program` is a directory whose __main__.py runs instead of the default program.
     `charts` is a directory of real chart archives. With `download`, a chart that is not there is fetched from its
-    repository. Any chart that is still missing is replaced by a stand-in, a small chart that imitates it.
+    repository. Any chart that is still missing is replaced by a fake, a small chart that imitates it.
     `content` is an earlier version of the stack file to start from.
     """
 
@@ -150,7 +150,7 @@ class Rehearsal:
         return [key for key in self._file.other_config if not is_harmless(key)]
 
     def load(self, content: bytes) -> None:
-        """Take an edited stack file, and add to the simulation what it takes for granted. It must be valid."""
+        """Switch to an edited stack file, which must be valid, and add what it expects to exist to the simulation."""
         spec, file = _valid(check_content(content, self._file.project))
         require_same_cluster(self.spec.cluster, spec.cluster)
         self.cloud.provide_for(spec)
@@ -162,7 +162,7 @@ class Rehearsal:
         """Replace the stack's plain config, valid or not. Keys have no prefix, and secrets stay."""
         self.config = dict(config)
         self.spec = validate(self.config).spec or self.spec
-        self.charts.offer(releases_for(self.spec))
+        self.charts.offer(chart_versions_for(self.spec))
         self._provide_kueue()
         rehearsed = self.config | {
             "gate": {**config.get("gate", {}), "timeoutSeconds": min(self.spec.gate.timeout_seconds, GATE_SECONDS)},
@@ -200,11 +200,12 @@ class Rehearsal:
         self._share_with_program()
 
     def _provide_kueue(self) -> None:
+        """Let Kueue's real controller run, if the stack has `sharing`."""
         sharing, cluster = self.spec.sharing, self.cluster
         if sharing:
             cluster.enable_kueue()
             if not sharing.install and cluster.kubeconfig and not cluster.kube.get(KUEUE_API):
-                cluster.install_kueue()  # The cluster's own.
+                cluster.install_kueue()  # The file says that the cluster has Kueue already.
 
     def _stored_config(self) -> dict[str, Any]:
         return dict(yaml.safe_load(self.config_file.read_bytes()).get("config", {}))
@@ -213,7 +214,7 @@ class Rehearsal:
         _write_yaml(self.config_file, yaml.safe_load(self.config_file.read_bytes()) | {"config": config})
 
     def _other_config(self, kubeconfig: Any) -> dict[str, Any]:
-        """The file's entries that are not ours. A kubeconfig among them becomes the simulated cluster's."""
+        """The file's harmless keys outside `gpu-cluster:`. A kubeconfig among them becomes the simulated cluster's."""
         config = {}
         for written, value in self._file.other_config.items():
             namespace, _, name = written.partition(":")
@@ -256,7 +257,8 @@ class Rehearsal:
         self._share_with_program()
 
     def _create_stack(self) -> None:
-        # Named here, a stand-in serves whichever version a program or a state asks for, and earns no warning.
+        """Write the throwaway project, and create its stack with the stack file's config."""
+        # A fake provider that is named here serves any version that a program or a state asks for, with no warning.
         providers = [{"name": path.name, "path": str(path)} for path in self.directory.glob("providers/*")]
         settings = {"name": self._name, "runtime": "python", "plugins": {"providers": providers}}
         _write_yaml(self.project / "Pulumi.yaml", settings | {"config": self._project_config})
@@ -271,6 +273,7 @@ class Rehearsal:
         self.configure(self.config)
 
     def _json(self, *args: str) -> dict[str, Any]:
+        """Run a Pulumi command that prints JSON, and parse the output."""
         run = self.engine.spawn(*args, stdout=subprocess.PIPE)
         text, _ = run.process.communicate()
         run.wait().check()
@@ -278,10 +281,11 @@ class Rehearsal:
         return document
 
 
-def _valid(verdict: ValidationResult) -> tuple[StackSpec, StackFile]:
-    if not (verdict.spec and verdict.file):
-        raise Refusal(*verdict.errors)
-    return verdict.spec, verdict.file
+def _valid(result: ValidationResult) -> tuple[StackSpec, StackFile]:
+    """The spec and the parsed file. Raises the file's errors, if there are any."""
+    if not (result.spec and result.file):
+        raise Refusal(*result.errors)
+    return result.spec, result.file
 
 
 def _write_yaml(file: Path, document: dict[str, Any]) -> None:

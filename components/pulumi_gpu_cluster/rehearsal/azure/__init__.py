@@ -1,4 +1,4 @@
-"""A simulated Azure subscription, with stand-ins for the azure-native and random providers."""
+"""A simulated Azure subscription, with fake azure-native and random providers."""
 
 import shlex
 import sys

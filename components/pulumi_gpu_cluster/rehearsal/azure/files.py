@@ -35,7 +35,7 @@ class FilesDriver(Driver):
         return handle
 
     def grow(self, handle: str, gib: int, secrets: dict[str, str]) -> None:
-        """With the account's key the driver needs no right of its own."""
+        """Grow a share. With the account's key, the driver needs no permission of its own."""
         if secrets.get("azurestorageaccountkey") != self._azure.storage_key:
             self._authorize(handle)
         if gib > _MOST_GIB:

@@ -1,4 +1,4 @@
-"""Stands in for kubelogin. Run as a script, it answers with the credential that the kubeconfig hands it."""
+"""A fake kubelogin. Run as a script, it answers with the credential that the kubeconfig hands it."""
 
 import json
 import os

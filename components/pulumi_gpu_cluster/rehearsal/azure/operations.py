@@ -12,7 +12,7 @@ _running = threading.local()
 
 
 def begin(work: Callable[[], Any]) -> Future[Any]:
-    """Returns once `work` has called `accept`, or has ended. What it raises before accepting is raised here."""
+    """Start `work` in a thread, and return once it calls `accept` or ends. An error before that is raised here."""
     accepted: Future[None] = Future()
     ended: Future[Any] = Future()
 

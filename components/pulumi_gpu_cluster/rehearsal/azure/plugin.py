@@ -35,7 +35,7 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
     """As in pulumi-resource-NAME."""
 
     def check(self, kind: str, olds: Properties, news: Properties, seed: bytes) -> Properties:
-        """`seed` is for generated names. A saved plan gives the update the same one as its preview."""
+        """The inputs, with any generated names filled in. A saved plan gives the update its preview's `seed`."""
         return news
 
     def replaces(self, kind: str, path: str) -> bool:
@@ -60,7 +60,7 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
         pass
 
     def invoke(self, function: str, args: Properties) -> Properties:
-        raise ProviderError(f"the stand-in for {self.name} has no function {function}")
+        raise ProviderError(f"the fake {self.name} provider has no function {function}")
 
     def Handshake(self, request: Any, context: Any) -> Any:
         return provider_pb2.ProviderHandshakeResponse()

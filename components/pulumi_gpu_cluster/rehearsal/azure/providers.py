@@ -1,4 +1,4 @@
-"""Stand-ins for the azure-native and random providers."""
+"""Fake azure-native and random providers."""
 
 import secrets
 import string
@@ -35,7 +35,7 @@ class Cancelled(ProviderError):
 
 
 class AzureNative(Plugin):
-    """A stand-in for the azure-native provider, which acts on a simulated subscription."""
+    """A fake azure-native provider, which acts on a simulated subscription."""
 
     name = "azure-native"
 
@@ -50,7 +50,7 @@ class AzureNative(Plugin):
 
     def check(self, kind: str, olds: Properties, news: Properties, seed: bytes) -> Properties:
         if kind not in KINDS:
-            raise ProviderError(f"the stand-in for azure-native has no {kind}")
+            raise ProviderError(f"the fake azure-native provider has no {kind}")
         name = KINDS[kind].name
         return {name: olds.get(name) or str(uuid.UUID(bytes=seed[:16]))} | news
 
@@ -61,7 +61,7 @@ class AzureNative(Plugin):
         return kind not in (ROLE, DEPLOYMENT)  # The provider generates their names.
 
     def preview(self, kind: str, news: Properties, olds: Properties) -> Properties:
-        """All but the name and the location is unknown."""
+        """The outputs in a preview, where all but the name and the location is unknown."""
         return {"name": olds.get("name", UNKNOWN), "location": news.get("location")}
 
     def put(self, kind: str, news: Properties, create: bool) -> tuple[str, Properties]:
@@ -80,7 +80,7 @@ class AzureNative(Plugin):
             raise
 
     def read(self, id: str, inputs: Properties, outputs: Properties) -> tuple[Properties, Properties] | None:
-        """As the real provider does, this copies into the inputs whatever differs from the stored outputs."""
+        """Refresh a resource. As the real provider does, copy into the inputs whatever differs from the outputs."""
         live = self._azure.find(id)
         if not live:
             return None
@@ -130,7 +130,7 @@ class AzureNative(Plugin):
 
 
 def _as_outputs(resource: Properties) -> Properties:
-    """In the provider's outputs, ARM's resource type overwrites a pool's property of the same name."""
+    """A resource as the provider's outputs, in which ARM's resource type overwrites a pool's property `type`."""
     return resource | {"type": POOL_TYPE} if "/agentPools/" in resource["id"] else resource
 
 
@@ -156,7 +156,7 @@ def _merged(given: Any, old: Any, new: Any) -> Any:
 
 
 class Random(Plugin):
-    """A stand-in for the random provider's RandomId and RandomString."""
+    """A fake random provider, with RandomId and RandomString."""
 
     name = "random"
 
@@ -168,4 +168,4 @@ class Random(Plugin):
             letters = string.ascii_letters if news.get("upper", True) else string.ascii_lowercase
             value = "".join(secrets.choice(letters + string.digits) for _ in range(int(news["length"])))
             return value, news | {"result": value}
-        raise ProviderError(f"the stand-in for random has no {kind}")
+        raise ProviderError(f"the fake random provider has no {kind}")

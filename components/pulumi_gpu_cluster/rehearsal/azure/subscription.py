@@ -236,7 +236,7 @@ class Subscription:
                     self._put_pool(updated, existing, new)
 
     def _identity(self, asked: Properties, old: Properties | None) -> Properties:
-        """With the principals, as Azure reports it."""
+        """A resource's identity with its principals, as Azure reports it."""
         if "userAssignedIdentities" not in asked:
             return asked | {"principalId": (old or {}).get("identity", {}).get("principalId") or str(uuid.uuid4())}
         principals = {id: (self.find(id) or {}).get("principalId") for id in asked["userAssignedIdentities"]}

@@ -16,7 +16,7 @@ BALANCER_ID = "crusoe.ai/load-balancer-id"
 
 
 def run_controllers(cloud: CrusoeAccount) -> None:
-    """Run until the cloud closes. The controllers need a node, and the load balancer's is assumed installed."""
+    """Run the controllers until the cloud closes. They need a node; the load balancer's is assumed installed."""
     while not cloud.closing.wait(0.5):
         cluster, kubeconfig = cloud.clusters.get(cloud.running_cluster_id), cloud.kubernetes.kubeconfig
         if not (cluster and kubeconfig and cloud.vms):
@@ -60,7 +60,7 @@ def _sync_load_balancers(cloud: CrusoeAccount, kube: Kube, cluster: dict[str, An
 
 
 def _attach_disks(cloud: CrusoeAccount, kube: Kube) -> None:
-    """A disk is attached to each VM that runs a pod with its claim."""
+    """Attach each disk to the VMs that run a pod with its PersistentVolumeClaim."""
     mounts = []
     for pod in kube.list("/api/v1/pods", fieldSelector="status.phase=Running"):
         node, namespace = pod["spec"].get("nodeName"), namespace_of(pod)
@@ -109,7 +109,7 @@ def _gpu_resource(pool: dict[str, Any]) -> str:
 
 
 def _fits(pod: Object, pool: dict[str, Any], gpus: int) -> bool:
-    """The template of a new node has the pool's labels and whole GPUs, and no other device."""
+    """Whether a pod fits a new node of the pool, which has the pool's labels and whole GPUs, and no other device."""
     devices = {name: int(amount) for name, amount in limits_of(pod).items() if "/" in name}
     selected = pod["spec"].get("nodeSelector", {}).items() <= pool["node_labels"].items()
     resource = _gpu_resource(pool)

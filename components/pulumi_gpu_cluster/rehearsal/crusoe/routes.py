@@ -97,7 +97,7 @@ class CrusoeApi(CrusoeOffers):
         return [each for each in named if query.get("show_inactive") == "true" or each["state"] != DELETED]
 
     def _create_cluster(self, body: dict[str, Any]) -> dict[str, Any]:
-        """Crusoe allows duplicate names, so a client that retries blindly creates a second cluster."""
+        """Create a cluster. Crusoe allows duplicate names, so a client that retries blindly creates a second one."""
         _require(body["location"] in self.locations, "unknown location")
         _require(body["version"] in self.versions, "unknown version")
         short = body["version"].partition("-")[0]
@@ -151,7 +151,7 @@ class CrusoeApi(CrusoeOffers):
         return self.begin("update pool", pool, update, pool["state"])
 
     def _pool_settings(self, body: dict[str, Any]) -> dict[str, Any]:
-        """As on Crusoe, omitted settings are reset, a project label is added and taints change order."""
+        """A pool's settings as Crusoe stores them: omitted ones reset, a project label added, taints reordered."""
         _require(isinstance(body["count"], int), "count must be an integer")
         settings: dict[str, Any] = {key: body.get(key, default) for key, default in POOL_DEFAULTS.items()}
         settings["node_labels"] = {**settings["node_labels"], "crusoe.ai/project.id": PROJECT}

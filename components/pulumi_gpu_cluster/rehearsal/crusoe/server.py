@@ -102,7 +102,7 @@ class SimulatedCrusoe(CrusoeApi, LoopbackService):
         )
 
     def _respond(self, request: HttpRequest) -> tuple[int | None, bytes]:
-        """The status, or None to hang up, and the body."""
+        """Answer a request with a status and a body. A status of None hangs up."""
         if not self._has_valid_signature(request):
             return 401, _error(401, "bad credential")
         url = urlsplit(request.target)

@@ -1,4 +1,4 @@
-"""Small Helm charts that stand in for the real ones, with their names, pod labels and the values that place pods."""
+"""Small Helm charts that imitate the real ones, with their names, pod labels and the values that place pods."""
 
 import json
 import re
@@ -29,7 +29,7 @@ AMD_DEVICES = (
 
 
 @dataclass
-class StandInChart:
+class FakeChart:
     """A small Helm chart that imitates a real one."""
 
     objects: list[tuple[str, Object]]
@@ -43,7 +43,7 @@ class StandInChart:
 
 
 def files(name: str, version: str) -> dict[str, str]:
-    """The text of each file of a stand-in chart, by path."""
+    """The text of each file of a fake chart, by path."""
     chart = CHARTS[name](version)
     metadata: dict[str, Any] = {"apiVersion": "v2", "name": name, "version": version, "appVersion": version}
     result = {"values.yaml": json.dumps(chart.values)}
@@ -106,19 +106,19 @@ ISSUER = _object("cert-manager.io/v1", "Issuer", "{{ .Release.Name }}-issuer", {
 """An object whose installation fails unless cert-manager's CRDs exist, as the real chart's does."""
 
 
-def _cert_manager(version: str) -> StandInChart:
+def _cert_manager(version: str) -> FakeChart:
     kinds = [definition("cert-manager.io/v1", kind, "Namespaced") for kind in ("Issuer", "Certificate")]
     for item in kinds:
         item["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}
     controller = _workload("Deployment", "cert-manager", {"app.kubernetes.io/name": "cert-manager"}, "")
     objects = [("or .Values.crds.enabled .Values.installCRDs", item) for item in kinds]
-    return StandInChart([*objects, ("true", controller)], {"crds": {"enabled": False}})
+    return FakeChart([*objects, ("true", controller)], {"crds": {"enabled": False}})
 
 
-def _discovery(version: str) -> StandInChart:
+def _discovery(version: str) -> FakeChart:
     worker = _workload("DaemonSet", "{{ .Release.Name }}-worker", discovery.WORKER, "worker.")
     master = _workload("Deployment", "{{ .Release.Name }}-master", discovery.MASTER, "master.")
-    return StandInChart([("true", worker), ("true", master)], definitions=[definition(NFD_API, "NodeFeatureRule")])
+    return FakeChart([("true", worker), ("true", master)], definitions=[definition(NFD_API, "NodeFeatureRule")])
 
 
 def amd_labels(version: str) -> dict[str, str]:
@@ -130,7 +130,7 @@ def amd_labels(version: str) -> dict[str, str]:
     return labels
 
 
-def _amd_operator(version: str) -> StandInChart:
+def _amd_operator(version: str) -> FakeChart:
     modern = version >= "v1.3"
     rules = []
     for label in ("amd-gpu", "amd-vgpu"):
@@ -163,19 +163,19 @@ def _amd_operator(version: str) -> StandInChart:
         "crds": {"defaultCR": {"install": modern}},
         "deviceConfig": {"spec": default},
     }
-    return StandInChart(objects, values, [definition(api, "DeviceConfig", "Namespaced")], f"{NFD}.enabled")
+    return FakeChart(objects, values, [definition(api, "DeviceConfig", "Namespaced")], f"{NFD}.enabled")
 
 
-def _amd_plugin(version: str) -> StandInChart:
+def _amd_plugin(version: str) -> FakeChart:
     selector = "<ternary .Values.node_selector dict .Values.node_selector_enabled>"
     plugin = _workload("DaemonSet", "amd-gpu-device-plugin-daemonset", {"name": "amd-gpu-dp-ds"}, "", selector)
     labeller = _workload("DaemonSet", "amd-gpu-labeller-daemonset", {"name": "amdgpu-lr-ds"}, "", selector)
     default = {f"{discovery.PREFIX}pci-0300_1002.present": "true", "kubernetes.io/arch": "amd64"}
     values = {"node_selector_enabled": False, "node_selector": default, "labeller": {"enabled": False}}
-    return StandInChart([("true", plugin), (".Values.labeller.enabled", labeller)], values)
+    return FakeChart([("true", plugin), (".Values.labeller.enabled", labeller)], values)
 
 
-def _nvidia_operator(version: str) -> StandInChart:
+def _nvidia_operator(version: str) -> FakeChart:
     spec = {key: {"enabled": _value(f"{key}.enabled", "true")} for key in ("driver", "migManager", "devicePlugin")}
     spec |= {
         "mig": {"strategy": _value("mig.strategy")},
@@ -187,17 +187,17 @@ def _nvidia_operator(version: str) -> StandInChart:
     ]
     tolerations = [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]
     values = {"nfd": {"enabled": True}, "mig": {"strategy": "single"}, "daemonsets": {"tolerations": tolerations}}
-    return StandInChart(objects, values, [definition("nvidia.com/v1", "ClusterPolicy")], "nfd.enabled")
+    return FakeChart(objects, values, [definition("nvidia.com/v1", "ClusterPolicy")], "nfd.enabled")
 
 
-def _intel_operator(version: str) -> StandInChart:
+def _intel_operator(version: str) -> FakeChart:
     operator = _workload("Deployment", intel.OPERATOR, {"control-plane": "controller-manager"}, "")
     definitions = [definition("deviceplugin.intel.com/v1", "GpuDevicePlugin")]
     objects = [("true", operator), (".Values.certManager", ISSUER)]
-    return StandInChart(objects, {"certManager": True}, definitions)
+    return FakeChart(objects, {"certManager": True}, definitions)
 
 
-def _intel_plugin(version: str) -> StandInChart:
+def _intel_plugin(version: str) -> FakeChart:
     label = "intel.feature.node.kubernetes.io/gpu"
     spec = {key: _value(key) for key in ("sharedDevNum", "nodeSelector", "tolerations")}
     rules = [_pci_rule(label, vendor=["8086"], **{"class": ["0300", "0380"]})]
@@ -206,24 +206,24 @@ def _intel_plugin(version: str) -> StandInChart:
         (".Values.nodeFeatureRule", _object(NFD_API, "NodeFeatureRule", "intel-dp-gpu-device", {"rules": rules})),
     ]
     values = {"sharedDevNum": 1, "nodeSelector": {label: "true"}, "tolerations": [], "nodeFeatureRule": True}
-    return StandInChart(objects, values | {"name": "gpudeviceplugin-sample"})
+    return FakeChart(objects, values | {"name": "gpudeviceplugin-sample"})
 
 
-def _network_operator(version: str) -> StandInChart:
+def _network_operator(version: str) -> FakeChart:
     operator = _workload("Deployment", "network-operator", {"app.kubernetes.io/name": "network-operator"}, "operator.")
     definitions = [definition("mellanox.com/v1alpha1", "NicClusterPolicy")]
-    return StandInChart([("true", operator)], {"nfd": {"enabled": True}}, definitions, "nfd.enabled")
+    return FakeChart([("true", operator)], {"nfd": {"enabled": True}}, definitions, "nfd.enabled")
 
 
-def _prometheus_stack(version: str) -> StandInChart:
+def _prometheus_stack(version: str) -> FakeChart:
     labels = {"app": "kube-prometheus-stack-operator"}
     operator = _workload("Deployment", "{{ .Release.Name }}-operator", labels, "prometheusOperator.")
     kinds = ("ServiceMonitor", "PodMonitor", "PrometheusRule")
     definitions = [definition("monitoring.coreos.com/v1", kind, "Namespaced") for kind in kinds]
-    return StandInChart([("true", operator)], definitions=definitions)
+    return FakeChart([("true", operator)], definitions=definitions)
 
 
-CHARTS: dict[str, Callable[[str], StandInChart]] = {
+CHARTS: dict[str, Callable[[str], FakeChart]] = {
     "cert-manager": _cert_manager,
     NFD: _discovery,
     "gpu-operator-charts": _amd_operator,

@@ -1,4 +1,4 @@
-"""A Helm repository on loopback that serves each chart from a local archive, its own repository or a stand-in."""
+"""A Helm repository on loopback that serves each chart from a local archive, its own repository or a fake."""
 
 import gzip
 import io
@@ -25,15 +25,15 @@ from ..loopback import HttpRequest, LoopbackService
 from ..tools import toolchain
 from . import fake_charts
 
-STAND_IN = "stand-in"
+FAKE = "fake"
 KUEUE_MODULE = f"the Go module of Kueue {toolchain.KUEUE_VERSION}"
 INVALID_OBJECT = json.dumps({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "Broken On Purpose"}})
 
 
 class ChartRepository(LoopbackService):
-    """Serves an archive in `directory`, else one from the chart's own repository in `upstream`, else a stand-in.
+    """Serves an archive in `directory`, else one from the chart's own repository in `upstream`, else a fake.
 
-    Kueue's is always the one that goes with the controller that runs.
+    Kueue's chart is always the real one, in the version of the controller that runs.
     """
 
     def __init__(self, directory: Path | None = None, upstream: Mapping[str, str] | None = None) -> None:
@@ -54,9 +54,9 @@ class ChartRepository(LoopbackService):
         status = 200 if body else 404
         return status, body
 
-    def offer(self, releases: Iterable[tuple[str, str]]) -> None:
+    def offer(self, chart_versions: Iterable[tuple[str, str]]) -> None:
         """Add these chart names and versions to the repository's index."""
-        self._offered = self._offered | {f"{name}-{version}.tgz": (name, version) for name, version in releases}
+        self._offered = self._offered | {f"{name}-{version}.tgz": (name, version) for name, version in chart_versions}
 
     def _content(self, file: str) -> bytes:
         if file == "index.yaml":
@@ -67,26 +67,26 @@ class ChartRepository(LoopbackService):
             return json.dumps({"apiVersion": "v1", "entries": entries}).encode()
         if file not in self._offered:
             return b""
-        name, version = release = self._offered[file]
+        name, version = self._offered[file]
         if name in self.broken:
             return _archive(name, _files(name, version) | {"templates/broken.yaml": INVALID_OBJECT})
         if file not in self._archives:
-            self._archives[file], self.sources[release] = self._find(file, name, version)
+            self._archives[file], self.sources[name, version] = self._find(file, name, version)
         return self._archives[file]
 
     def _find(self, file: str, name: str, version: str) -> tuple[bytes, str]:
         if name == KUEUE.name:
-            return stand_in(name, version), KUEUE_MODULE
+            return fake_archive(name, version), KUEUE_MODULE
         if self._directory and (self._directory / file).is_file():
             return (self._directory / file).read_bytes(), str(self._directory)
         if name in self._upstream:
             archive = _download(self._upstream[name], name, version)
             if archive:
                 return archive, self._upstream[name]
-        return stand_in(name, version), STAND_IN
+        return fake_archive(name, version), FAKE
 
 
-def releases_for(spec: StackSpec) -> list[tuple[str, str]]:
+def chart_versions_for(spec: StackSpec) -> list[tuple[str, str]]:
     """Each chart name and version that this stack's program may ask for."""
     intel = [spec.intel.version, *(row.version for row in catalog.INTEL_RELEASES)]
     others: dict[catalog.Chart, Iterable[str | None]] = {
@@ -99,15 +99,15 @@ def releases_for(spec: StackSpec) -> list[tuple[str, str]]:
         KUEUE: [spec.sharing.version if spec.sharing else None],
         PROMETHEUS_STACK: [spec.monitoring.version if spec.monitoring else None],
     }
-    releases = []
+    chart_versions = []
     for chart in CHARTS:
         versions = (chart.version, *others.get(chart, ()))
-        releases += [(chart.name, chart.spelling(version)) for version in versions if version]
-    return releases
+        chart_versions += [(chart.name, chart.spelling(version)) for version in versions if version]
+    return chart_versions
 
 
-def stand_in(name: str, version: str) -> bytes:
-    """The archive of a stand-in chart, or of Kueue's real one under this version."""
+def fake_archive(name: str, version: str) -> bytes:
+    """The archive of a fake chart, or of Kueue's real one under this version."""
     return _archive(name, _files(name, version))
 
 
@@ -120,7 +120,7 @@ def _files(name: str, version: str) -> dict[str, str]:
 
 
 def _archive(name: str, files: Mapping[str, str]) -> bytes:
-    """The same bytes each time, since Pulumi compares a chart's checksum."""
+    """Pack a chart's files. The bytes are the same each time, since Pulumi compares a chart's checksum."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for path, text in files.items():

@@ -121,7 +121,7 @@ def _pods_have_settled(kube: Kube, world: World) -> bool:
 
 
 def _turn_visibility_off(config: Object, args: list[str]) -> bool:
-    """Returns whether it was on. That server cannot run here, since it writes to /visibility."""
+    """Turn off Kueue's visibility server, which would write to /visibility. Returns whether it was on."""
     for index, argument in enumerate(args):
         if argument.startswith("--feature-gates="):  # Kueue refuses gates in both places.
             args[index] += f",{VISIBILITY_GATE}=false"
@@ -132,7 +132,7 @@ def _turn_visibility_off(config: Object, args: list[str]) -> bool:
 
 
 def _serve_visibility(request: HttpRequest) -> tuple[int, bytes]:
-    """An API with no resources. While nothing answers for it, no namespace of the cluster can be deleted."""
+    """Answer for Kueue's visibility API, with no resources. While that API is down, no namespace can be deleted."""
     match request.target.partition("?")[0].split("/"):
         case ["", "apis", group, version]:
             listing = {"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": f"{group}/{version}"}

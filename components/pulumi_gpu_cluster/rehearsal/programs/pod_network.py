@@ -25,7 +25,7 @@ class PodNetwork:
         """The port on 127.0.0.1 that answers for each address:port."""
         unused = itertools.cycle(f"192.0.2.{host}" for host in range(1, 255))
         self.addresses: dict[str, str] = defaultdict(lambda: next(unused))
-        """Each pod's, by name. They are reserved for examples, and never dialled."""
+        """Each pod's IP address, by pod name. The range is reserved for examples, and never dialled."""
 
         class Handler(StreamRequestHandler):
             def handle(self) -> None:
@@ -55,12 +55,13 @@ class PodNetwork:
 
 
 def free_ports(count: int) -> list[int]:
-    """Another program may take one first. Whatever was to listen on it then exits, and is started with others."""
+    """Loopback ports that are free now. If another program takes one first, the caller starts again with others."""
     with ExitStack() as held:
         return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def _relay(one: socket.socket, other: socket.socket) -> None:
+    """Copy bytes both ways between two sockets, until either closes."""
     with selectors.DefaultSelector() as ends:
         ends.register(one, selectors.EVENT_READ, other)
         ends.register(other, selectors.EVENT_READ, one)

@@ -35,12 +35,12 @@ class PodRunner:
         """By uid, for as long as the pod's thread runs."""
 
     def close(self) -> None:
-        """Call it once the simulation has stopped."""
+        """Wait for the pods' threads to end. The simulation must have stopped first."""
         for thread in self._threads.values():
             thread.join()
 
     def outcome(self, pod: Object) -> PodOutcome | None:
-        """The state of one of its pods, whose program starts with the first call. None for any other pod."""
+        """The state of a pod that has `labels`, whose program starts with the first call. None for any other pod."""
         if not matches(pod, self.labels):
             return None
         uid = uid_of(pod)
@@ -68,6 +68,7 @@ class PodRunner:
         self._world.api.changed.set()
 
     def _is_wanted(self, pod: Object) -> bool:
+        """Whether the pod's program should still run."""
         api = self._world.api
         live = api.find("pods", name_of(pod), namespace_of(pod))
         if api.stopped.is_set() or not live or pod["spec"]["nodeName"] not in self._world.machines:

@@ -11,7 +11,7 @@ CONTROLLER = {"app.kubernetes.io/component": "kmm", "control-plane": "controller
 
 
 def uses_kmm(spec: Object) -> bool:
-    """The CRD turns the driver on by default, but only inside a `driver` section that is there."""
+    """Whether a DeviceConfig installs a driver. The CRD turns that on by default, if there is a `driver` section."""
     driver = spec.get("driver")
     return driver is not None and driver.get("enable", True) and driver.get("driverType") != "pf-passthrough"
 

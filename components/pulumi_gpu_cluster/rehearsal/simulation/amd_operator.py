@@ -31,12 +31,13 @@ def reconcile(world: World) -> None:
         return
     if world.operator_uid != uid_of(operator):
         world.operator_uid = uid_of(operator)
-        world.claims = {}
+        world.assigned_configs = {}
         for config in by_age:
             if READY in _conditions(config):
-                world.claims |= dict.fromkeys(config["status"].get("nodeModuleStatus", ()), namespaced_name(config))
-    # A claim is dropped only with its DeviceConfig, and not when that stops selecting the node.
-    world.claims = {node: key for node, key in world.claims.items() if key in configs}
+                nodes = config["status"].get("nodeModuleStatus", ())
+                world.assigned_configs |= dict.fromkeys(nodes, namespaced_name(config))
+    # A node stays assigned until its DeviceConfig is deleted, even if that stops selecting the node.
+    world.assigned_configs = {node: key for node, key in world.assigned_configs.items() if key in configs}
     release = operator["spec"]["containers"][0]["image"].rpartition(":")[2]
     for config in by_age:
         hosts = [host for host in world.hosts if matches(host.node, config["spec"].get("selector") or {})]
@@ -58,8 +59,8 @@ def reconcile(world: World) -> None:
 def _validation_error(world: World, config: Object, hosts: list[Host]) -> str | None:
     key = namespaced_name(config)
     for node in sorted(host.machine.name for host in hosts):
-        if world.claims.get(node, key) != key:
-            holder = "/".join(world.claims[node])
+        if world.assigned_configs.get(node, key) != key:
+            holder = "/".join(world.assigned_configs[node])
             return f"node {node} already assigned to DeviceConfig {holder}, cannot re-assign to {'/'.join(key)}"
     if config.get("status", {}).get("observedGeneration") == config["metadata"]["generation"]:
         return None
@@ -68,7 +69,7 @@ def _validation_error(world: World, config: Object, hosts: list[Host]) -> str | 
 
 
 def _deploy(world: World, config: Object, hosts: list[Host], release: str) -> None:
-    """Where a step fails, the operator only logs it, and the status stays as it was."""
+    """Deploy a DeviceConfig's driver and operands. If a step fails, the operator only logs it, and sets no status."""
     metadata = config["metadata"]
     finalizers = metadata.get("finalizers", [])
     if FINALIZER not in finalizers:
@@ -86,7 +87,7 @@ def _deploy(world: World, config: Object, hosts: list[Host], release: str) -> No
     status["devicePlugin"] = _rollout(*counts)
     status["nodeModuleStatus"] = {host.machine.name: _module_status(config, host) for host in hosts}
     _update_status(world, config, status, READY)
-    world.claims |= {host.machine.name: namespaced_name(config) for host in hosts}
+    world.assigned_configs |= {host.machine.name: namespaced_name(config) for host in hosts}
 
 
 def _dockerfile(host: Host, release: str) -> str | None:
@@ -128,7 +129,7 @@ def _module_status(config: Object, host: Host) -> Object:
 
 
 def _finalize(world: World, config: Object, hosts: list[Host]) -> None:
-    """Cleans only the nodes that the DeviceConfig still selects."""
+    """Clean up after a deleted DeviceConfig, on only the nodes that it still selects."""
     key = namespaced_name(config)
     amd_operands.deploy(world, config | {"spec": {}})  # An empty spec has no operands.
     world.modules.pop(key, None)
@@ -136,7 +137,7 @@ def _finalize(world: World, config: Object, hosts: list[Host]) -> None:
         amd_upgrade.untaint(world, host)
         world.label(host, {version_label(key): None})
     for host in world.hosts:
-        if world.claims.get(host.machine.name) == key:
+        if world.assigned_configs.get(host.machine.name) == key:
             host.upgrade_state = ""
     others = [each for each in config["metadata"].get("finalizers", ()) if each != FINALIZER]
     world.api.patch("deviceconfigs", config, {"metadata": {"finalizers": others}})

@@ -13,7 +13,7 @@ BOTH_ENABLED = "DRADriver and DevicePlugin cannot be enabled at the same time"
 
 
 def has_plugin(spec: Object) -> bool:
-    """The CRD's defaults apply only inside a section that is there."""
+    """Whether a DeviceConfig runs the device plugin. The CRD's defaults apply only inside a section that is there."""
     return "devicePlugin" in spec and bool(spec["devicePlugin"].get("enableDevicePlugin", True))
 
 

@@ -88,7 +88,7 @@ class CachedApi:
         return bool(self.send("PATCH", _url(kind, item), json=item, headers=headers, params=params))
 
     def evict(self, pod: Object) -> None:
-        """Refused while a PodDisruptionBudget forbids it."""
+        """Evict a pod. The API server refuses while a PodDisruptionBudget forbids it."""
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(pod)}}
         self.send("POST", f"{_url('pods', pod)}/eviction", json=eviction)
 
@@ -97,7 +97,7 @@ class CachedApi:
         self.send("DELETE", _url(kind, item), json={"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
 
     def send(self, method: str, url: str, **options: Any) -> Object | None:
-        """The response's body. If the request is rejected, returns None and asks for another pass."""
+        """Send a request and return the response's body. If it is rejected, return None and ask for another pass."""
         response = self._client.request(method, url, **options)
         if response.is_success:
             result: Object = response.json()

@@ -32,7 +32,7 @@ def run(world: World, job: str) -> PodOutcome:
 
 
 def _upgrade_definitions(world: World) -> PodOutcome:
-    """The real Job takes the CRDs from its image. Helm's record of the pending release has the same files."""
+    """Apply the CRDs from Helm's record of the pending release. The real Job has the same files in its image."""
     states = [{"owner": "helm", "status": status} for status in ("pending-upgrade", "pending-rollback")]
     pending = [secret for secret in world.api.all("secrets") if any(matches(secret, state) for state in states)]
     for secret in filter(None, (world.api.read("secrets", name_of(each), namespace_of(each)) for each in pending)):

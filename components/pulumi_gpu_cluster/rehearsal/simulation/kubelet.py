@@ -108,7 +108,7 @@ def _not_started(world: World, host: Host, pod: Object) -> PodOutcome | None:
 
 
 def _has_pulled(world: World, host: Host, image: str) -> bool:
-    """By default a kubelet pulls one image at a time. One with no pull time is taken to be there."""
+    """Whether the node has pulled the image. A kubelet pulls one at a time; one with no pull time is there already."""
     seconds = max((seconds for part, seconds in world.pull_seconds.items() if part in image), default=0)
     if not seconds:
         return True

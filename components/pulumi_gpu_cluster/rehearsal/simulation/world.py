@@ -154,13 +154,13 @@ class World:
     """The CSI drivers that run in the cluster, by name."""
     modules: dict[tuple[str, str], Module] = field(default_factory=dict)
     """KMM's Modules, by namespace and name."""
-    claims: dict[str, tuple[str, str]] = field(default_factory=dict)
+    assigned_configs: dict[str, tuple[str, str]] = field(default_factory=dict)
     """The namespace and name of the DeviceConfig that AMD's operator has assigned to each node."""
     operator_uid: str = ""
-    """The uid of the operator pod that holds `claims` in memory. A new pod rebuilds them."""
+    """The uid of the operator pod that holds `assigned_configs` in memory. A new pod rebuilds them."""
 
     def has_passed(self, what: object, seconds: float) -> bool:
-        """Whether this long has passed since the first such question. It wakes the simulation when it has."""
+        """Whether `seconds` have passed since the first call for `what`. A timer wakes the simulation by then."""
         if what not in self.deadlines:
             self.deadlines[what] = time.monotonic() + seconds
             alarm = threading.Timer(seconds, self.api.changed.set)

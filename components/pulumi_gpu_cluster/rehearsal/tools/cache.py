@@ -22,6 +22,7 @@ def cache_directory() -> Path:
 
 
 def cached(key: str, activity: str, create: Callable[[Path], None]) -> Path:
+    """The cache's folder of this name. If it is missing, `create` fills it, in one process at a time."""
     directory = cache_directory() / key
     complete = directory / ".complete"
     if not complete.exists():
@@ -37,6 +38,7 @@ def cached(key: str, activity: str, create: Callable[[Path], None]) -> Path:
 
 
 def output_of(command: list[str], env: dict[str, str] | None = None) -> str:
+    """Run a command and return its standard output. Raises SetUpFailed if it fails."""
     try:
         done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
     except OSError as error:

@@ -34,6 +34,7 @@ class GoProgram:
 
 
 def build(program: GoProgram, directory: Path) -> None:
+    """Build the program into `bin` in this directory, with the Go on PATH or else conda-forge's."""
     go = shutil.which("go") or conda_env("go", ["go-nocgo=1.26"]) / "bin" / "go"
     source = directory / "source"
     source.mkdir()

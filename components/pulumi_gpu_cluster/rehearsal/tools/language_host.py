@@ -1,4 +1,4 @@
-"""Stands in for `pulumi-language-python` where the CLI came without it. Run as a script by the engine.
+"""A fake `pulumi-language-python`, for a CLI that came without the real one. The engine runs it as a script.
 
 It follows the real host's pip toolchain wherever a program or package could be refused: the `virtualenv` option, the
 listing of packages, installing, and the program's exit code.
@@ -41,7 +41,7 @@ print(json.dumps({name: read(name) for name in sys.argv[1:]}))
 
 
 class LanguageHost(LanguageServer):
-    """A Pulumi language host for Python projects. `listing` is a file that keeps this interpreter's providers."""
+    """A Pulumi language host for Python projects. `listing` is a file that caches this interpreter's providers."""
 
     def __init__(self, listing: Path, engine: str) -> None:
         self._listing, self._engine = listing, engine

@@ -127,7 +127,7 @@ def prepare() -> tuple[Path, Path]:
 
 
 def _require_usable(cli: Path) -> None:
-    """Ask for its version as a rehearsal would run it, which a version manager's shim does not survive."""
+    """Raise if the user's CLI is too old, or fails in a rehearsal's empty home, as a version manager's shim does."""
     with tempfile.TemporaryDirectory() as home:
         env = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
         env |= {"HOME": home, "https_proxy": "http://127.0.0.1:0", "PULUMI_SKIP_UPDATE_CHECK": "true"}
@@ -145,7 +145,10 @@ def _require_usable(cli: Path) -> None:
 
 
 def _released_or_built(key: str, title: str, download: Callable[[Path], None], program: GoProgram) -> Path:
-    """A failed download is noted in a file, so that an offline machine does not wait for it in every run."""
+    """The path of a downloaded program, or of one built from source if the download fails.
+
+    A failed download is noted in a file, so that an offline machine does not wait for it in every run.
+    """
 
     def create(directory: Path) -> None:
         download(directory)
