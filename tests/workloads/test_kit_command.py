@@ -6,8 +6,6 @@ import subprocess
 import pytest
 import yaml
 
-from mocks import KUBECONFIG, run_program
-from pulumi_gpu_cluster import GpuPool, SkyPilotKit, SkyPilotKitArgs
 from pulumi_gpu_cluster.cli import main
 
 KIT = {"config": {"kubernetes": {}}, "env": {"CUSTOM_GPU_RESOURCE_KEY": "amd.com/gpu"}, "tasks": {"a": {"name": "a"}}}
@@ -123,15 +121,9 @@ def test_force_deletes_only_the_untouched_task_of_a_removed_pool(write, folder):
     assert tasks_in(folder) == ["a.yaml", "copy.yaml", "edited.yaml", "mine.yaml"]
 
 
-def test_force_knows_our_tasks_in_a_kit_without_checksums(write, folder):
-    def stock(pool):
-        args = SkyPilotKitArgs(kubeconfig=KUBECONFIG, pools=[GpuPool(name=pool, gpu="mi300x")])
-        return run_program(lambda: SkyPilotKit("sky", args).summary).result["tasks"][pool]
-
-    assert write(with_tasks(gone=stock("gone"), edited=stock("edited") | {"setup": "pip install ."}))[0] == 0
+def test_force_deletes_no_task_from_a_kit_without_checksums(write, folder):
+    assert write(with_tasks(gone={"name": "gone"}))[0] == 0
     (folder / ".task-checksums").unlink()
-    (folder / "tasks/copy.yaml").write_text((folder / "tasks/gone.yaml").read_text())
-    (folder / "tasks/noted.yaml").write_text("# mine\n" + yaml.safe_dump(stock("noted"), sort_keys=False))
     (folder / "tasks/binary.yaml").write_bytes(b"\xff\x00")
     assert write(OUTPUTS, "--force")[0] == 0
-    assert tasks_in(folder) == ["a.yaml", "binary.yaml", "copy.yaml", "edited.yaml", "noted.yaml"]
+    assert tasks_in(folder) == ["a.yaml", "binary.yaml", "gone.yaml"]

@@ -4,15 +4,11 @@ import hashlib
 import os
 from pathlib import Path
 
-import yaml
-
 from ..errors import Problem, Refusal
-from ..spec.pools import POOL_LABEL
-from .files import as_yaml, differs_only_in_token, replace_file
+from .files import differs_only_in_token, replace_file
 
 CHECKSUMS = ".task-checksums"
 """Lists the checksums of the tasks that this command wrote, which are the only files that it ever deletes."""
-_STOCK_KEYS = {"name", "envs", "resources", "config", "run"}
 
 
 def write_kit(files: dict[str, str], folder: Path, force: bool, renewable: bool) -> None:
@@ -45,23 +41,11 @@ def _checksum(folder: Path, name: str) -> str:
 
 def _written_tasks(folder: Path) -> list[str]:
     """The tasks that are still as this command wrote them."""
-    files = sorted(file for file in folder.glob("tasks/*.yaml") if file.is_file() and not file.is_symlink())
     if not (folder / CHECKSUMS).is_file():
-        return [f"tasks/{file.name}" for file in files if _is_stock_task(file)]
+        return []
+    files = sorted(file for file in folder.glob("tasks/*.yaml") if file.is_file() and not file.is_symlink())
     recorded = (folder / CHECKSUMS).read_text(errors="replace").splitlines()
     return [f"tasks/{file.name}" for file in files if _checksum(folder, f"tasks/{file.name}") in recorded]
-
-
-def _is_stock_task(file: Path) -> bool:
-    """For a kit without checksums: it is laid out as ours are, and only lists the GPUs of the pool that names it."""
-    try:
-        text = file.read_text()
-        task = yaml.safe_load(text)
-        pool = task["config"]["kubernetes"]["pod_config"]["spec"]["nodeSelector"][POOL_LABEL]
-        only_lists_gpus = task["run"] in ("rocm-smi", "nvidia-smi") and not task.keys() - _STOCK_KEYS
-        return bool(only_lists_gpus and task["name"] == pool == file.stem and text == as_yaml(task))
-    except (ValueError, LookupError, TypeError, yaml.YAMLError):
-        return False
 
 
 def _drop_stale_tasks(files: dict[str, str], written: list[str], folder: Path, force: bool) -> None:
