@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ...errors import Forbidden, PoolNotReady
 from ...kube import NODES, Kube, KubeError, label_selector, name_of, parsing, sanitize
-from ...providers.waiting import pause
+from ...providers.waiting import pause, polls
 from ...spec.pools import POOL_LABEL
 from ..findings import Cause, Finding, with_log
 from ..read.node import Node
@@ -52,10 +52,11 @@ def wait(
     plugin faults do not end the wait early. `repair` gets each cause, and returns whether it is fixing it.
     """
     ignored_stages = ("partition", "plugin") if until else ()
-    start, last_progress = time.monotonic(), ""
+    last_progress = ""
     first_seen: dict[Cause, float] = {}
-    since: dict[Cause, float] = {}
-    for status, cluster in _poll(kubeconfig, want):
+    unrepaired_since: dict[Cause, float] = {}
+    # The watch of the nodes sets the pace, so the polls need no pause of their own.
+    for (status, cluster), poll in zip(_statuses(kubeconfig, want), polls(timeout, interval=0), strict=False):
         now = time.monotonic()
         first_seen = {each.cause: first_seen.get(each.cause, now) for each in status.findings}
         settled = [
@@ -74,13 +75,13 @@ def wait(
         if status.passed or (until and status.nodes is not None and until(status.nodes)):
             return
         unrepaired = [each.cause for each in status.findings if not repair(each.cause)]
-        since = {
-            cause: since.get(cause, now)
+        unrepaired_since = {
+            cause: unrepaired_since.get(cause, now)
             for cause in unrepaired
             if cause.permanent and cause.stage not in ignored_stages
         }
-        stuck = now - min(since.values(), default=now) >= PATIENCE_SECONDS
-        if stuck or now - start >= timeout:
+        stuck = now - min(unrepaired_since.values(), default=now) >= PATIENCE_SECONDS
+        if stuck or poll.is_last:
             if cluster:
                 with suppress(KubeError, Forbidden):
                     status = _full_report(cluster, want)
@@ -91,7 +92,7 @@ def wait(
             raise PoolNotReady("\n".join([f"{status.summary}, {ending}", *map(str, status.findings), advice]))
 
 
-def _poll(kubeconfig: str, want: Expectation) -> Iterator[tuple[PoolStatus, Snapshot | None]]:
+def _statuses(kubeconfig: str, want: Expectation) -> Iterator[tuple[PoolStatus, Snapshot | None]]:
     """A status about once a second, each with its snapshot if the cluster could be read."""
     while True:
         with Kube(kubeconfig, timeout=_REQUEST_SECONDS) as kube:  # reconnect after an error: a token may expire
