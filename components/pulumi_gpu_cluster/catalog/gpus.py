@@ -13,6 +13,8 @@ class Vendor:
     """The PCI vendor id."""
     resource: str
     """The extended resource that its device plugin advertises."""
+    dra_driver: str
+    """The name of its Dynamic Resource Allocation (DRA) driver, which is also that of its DeviceClass."""
     image: str
     """An official PyTorch image for this vendor's GPUs."""
     toolkit: str
@@ -29,6 +31,7 @@ AMD = Vendor(
     name="amd",
     pci_id="1002",
     resource="amd.com/gpu",
+    dra_driver="gpu.amd.com",
     image="rocm/pytorch:rocm6.4.1_ubuntu24.04_py3.12_pytorch_release_2.7.1",
     toolkit="ROCm",
     smi_command="rocm-smi",
@@ -38,6 +41,7 @@ NVIDIA = Vendor(
     name="nvidia",
     pci_id="10de",
     resource="nvidia.com/gpu",
+    dra_driver="gpu.nvidia.com",
     image="pytorch/pytorch:2.9.1-cuda12.8-cudnn9-runtime",
     toolkit="CUDA",
     smi_command="nvidia-smi",
@@ -46,6 +50,7 @@ INTEL = Vendor(
     name="intel",
     pci_id="8086",
     resource="gpu.intel.com/i915",
+    dra_driver="gpu.intel.com",
     image="intel/pytorch:xpu-2.11.0-ubuntu24.04",
     toolkit="oneAPI",
     smi_command="xpu-smi",
@@ -211,6 +216,8 @@ AMD_DETECTION = {
 }
 """PCI id -> the label that AMD's operator gives such a node, and the first release that gets it right."""
 
+AMD_DEVICE_ID_LABEL = "amd.com/gpu.device-id"
+"""The PCI device id of a node's GPUs, which AMD's node labeller sets."""
 AMD_PROFILE_LABEL = "dcm.amd.com/gpu-config-profile"
 """Names the profile that AMD's config manager is to apply to a node."""
 AMD_PROFILE_STATE_LABEL = f"{AMD_PROFILE_LABEL}-state"

@@ -15,7 +15,7 @@ from ..errors import some
 from .live import add_cluster_arguments, connected
 
 FAULT, INCOMPLETE = 1, 3
-_ROWS, _PODS = 40, 10
+_MAX_ROWS, _MAX_PODS = 40, 10
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +66,7 @@ def _as_text(result: ClusterReport) -> str:
     remarks = [f"note: {note}" for note in result.notes] + [f"unchecked: {what}" for what in result.unchecked]
     teams = [_shares(result.sharing), _queued(result.sharing)] if result.sharing else []
     holds = [f"held: {name}: {why}" for name, why in result.meter.holds.items()] if result.meter else []
-    state = [_table(result), *teams, _first(holds, _PODS), _work(result), _waiting(result)]
+    state = [_table(result), *teams, _first(holds, _MAX_PODS), _work(result), _waiting(result)]
     parts = [*state, *map(str, result.findings), "\n".join(remarks), summary]
     return "\n\n".join(filter(None, parts))
 
@@ -76,11 +76,11 @@ def _table(result: ClusterReport) -> str:
         return ""
     nodes = sorted(result.nodes, key=lambda row: row.stage == "ready")
     rows = [("NODE", "POOL", "GPUS", "USED", "FREE", "STAGE")]
-    for row in nodes[:_ROWS]:
+    for row in nodes[:_MAX_ROWS]:
         used_cell, free_cell = _counts_cell(row, row.used), _counts_cell(row, row.free)
         rows.append((row.name, row.pool or "-", format_counts(row.gpus) or "0", used_cell, free_cell, row.stage))
     lines = _aligned(rows)
-    rest = nodes[_ROWS:]
+    rest = nodes[_MAX_ROWS:]
     if rest:
         ready = sum(row.stage == "ready" for row in rest)
         lines.append(f"and {len(rest)} more, {ready} of them ready; --format json lists all")
@@ -104,20 +104,20 @@ def _counts_cell(row: NodeRow, counts: dict[str, int] | None) -> str:
     return "?" if counts is None else ", ".join(str(counts[name]) for name in offered)
 
 
-def _first(lines: list[str], most: int) -> str:
-    if len(lines) > most:
-        lines = [*lines[:most], f"and {len(lines) - most} more; --format json lists all"]
+def _first(lines: list[str], max_count: int) -> str:
+    if len(lines) > max_count:
+        lines = [*lines[:max_count], f"and {len(lines) - max_count} more; --format json lists all"]
     return "\n".join(lines)
 
 
 def _waiting(result: ClusterReport) -> str:
     lines = [f"waiting: {pod}, for {format_counts(pod.gpus)}: {pod.message}" for pod in result.waiting]
-    return _first(lines, _PODS)
+    return _first(lines, _MAX_PODS)
 
 
 def _work(result: ClusterReport) -> str:
     rows = [(row.kind, str(row), row.state, "see below" if row.fault else row.message) for row in result.work]
-    return _first(_aligned([("KIND", "NAME", "STATE", ""), *rows]), _ROWS + 1) if rows else ""
+    return _first(_aligned([("KIND", "NAME", "STATE", ""), *rows]), _MAX_ROWS + 1) if rows else ""
 
 
 def _shares(sharing: SharingReport) -> str:
@@ -126,17 +126,17 @@ def _shares(sharing: SharingReport) -> str:
         if row.share or row.used:
             counts = (row.share, row.used, row.borrowed, row.lent, row.idle)
             rows.append([row.team or "(no team)", row.pool, *map(str, counts)])
-    lines = [_first(_aligned(rows), _ROWS + 1)]
+    lines = [_first(_aligned(rows), _MAX_ROWS + 1)]
     if sharing.stale:
         lines.append("stale: Kueue is down, so this is what it last wrote")
     if sharing.held:
-        lines.append(f"held: no new work starts for {some(sharing.held, _PODS)}")
+        lines.append(f"held: no new work starts for {some(sharing.held, _MAX_PODS)}")
     unqueued = [
         f"outside the queues: {pod} holds {format_counts(pod.gpus)} of {pod.pool}, which may count as idle here"
         for pod in sharing.unqueued
     ]
     if unqueued:
-        lines.append(_first(unqueued, _PODS))
+        lines.append(_first(unqueued, _MAX_PODS))
     return "\n".join(lines)
 
 
@@ -146,7 +146,7 @@ def _queued(sharing: SharingReport) -> str:
         f"{work.message}"
         for work in sharing.waiting
     ]
-    return _first(lines, _ROWS)
+    return _first(lines, _MAX_ROWS)
 
 
 def _duration(seconds: int) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ...catalog.gpus import VENDORS
 from ...kube import one_line
 from ..nodes import dra
-from ..read.gpu_requests import DRA_DRIVERS, Workload
+from ..read.gpu_requests import Device, GpuPod
 from ..read.objects import Namespaced
 from ..read.snapshot import Snapshot
 
@@ -47,60 +48,64 @@ class WaitingPod(Namespaced):
 def count_use(cluster: Snapshot, rows: Sequence[NodeRow]) -> None:
     """Fills in each row's `used` and `free`."""
     held: dict[str, Counter[str]] = {row.name: Counter() for row in rows}
-    for each in cluster.workloads:
+    for each in cluster.gpu_pods:
         if each.pod.node in held:
             held[each.pod.node].update(each.gpus)
     nodes = {node.name: node for node in cluster.nodes}
     for row in rows:
         with cluster.optional():
-            if row.vendor and DRA_DRIVERS[row.vendor] in row.gpus:
-                allocated = cluster.cached("allocated", lambda: {d for c in cluster.claims for d in c.allocated})
+            if row.vendor and VENDORS[row.vendor].dra_driver in row.gpus:
+                allocated = cluster.cached("allocated", lambda: _allocated_devices(cluster))
                 devices = dra.published(cluster, nodes[row.name], row.vendor)
-                held[row.name][DRA_DRIVERS[row.vendor]] = len(allocated.intersection(devices))
+                held[row.name][VENDORS[row.vendor].dra_driver] = len(allocated.intersection(devices))
             row.used = {name: held[row.name][name] for name in row.gpus}
             row.free = {name: max(count - row.used[name], 0) for name, count in row.gpus.items()}
 
 
+def _allocated_devices(cluster: Snapshot) -> set[Device]:
+    return {device for claim in cluster.resource_claims for device in claim.allocated}
+
+
 def waiting_pods(cluster: Snapshot, rows: Sequence[NodeRow]) -> Iterator[WaitingPod]:
     """Those that have waited longest first."""
-    largest, most_free = Counter[str](), Counter[str]()
+    largest, max_free = Counter[str](), Counter[str]()
     for row in rows:
         largest |= Counter(row.gpus)
         if row.stage in ("ready", "skypilot", "health"):  # the stages at which pods are still placed there
-            most_free |= Counter(row.gpus if row.free is None else row.free)
-    for each in sorted(cluster.workloads, key=lambda each: each.pod.created):
+            max_free |= Counter(row.gpus if row.free is None else row.free)
+    for each in sorted(cluster.gpu_pods, key=lambda each: each.pod.created):
         if not each.pending:
             continue
-        gpus = each.gpus | _claimed(cluster, each)
+        gpus = each.gpus | _requested_by_claims(cluster, each)
         if gpus:
-            reason, message = _waiting_reason(cluster, each, gpus, largest, most_free)
+            reason, message = _waiting_reason(cluster, each, gpus, largest, max_free)
             yield WaitingPod(each.pod.namespace, each.pod.name, gpus, reason, message)
 
 
-def _claimed(cluster: Snapshot, workload: Workload) -> dict[str, int]:
+def _requested_by_claims(cluster: Snapshot, gpu_pod: GpuPod) -> dict[str, int]:
     """The GPUs that a pod's claims ask for, by DRA driver."""
     requested = Counter[str]()
     with cluster.optional():
-        for name in workload.claims:
-            claims = cluster.cached("claims", lambda: {(each.namespace, each.name): each for each in cluster.claims})
-            claim = claims.get((workload.pod.namespace, name))
+        for name in gpu_pod.claims:
+            claims = cluster.cached("claims", lambda: {str(each): each for each in cluster.resource_claims})
+            claim = claims.get(f"{gpu_pod.pod.namespace}/{name}")
             if not claim:
                 continue
             for device_class, count in claim.requested.items():
                 known_as = device_class + cluster.device_classes.get(device_class, "")
-                requested.update({driver: count for driver in DRA_DRIVERS.values() if driver in known_as})
+                requested.update({each.dra_driver: count for each in VENDORS.values() if each.dra_driver in known_as})
     return dict(requested)
 
 
 def _waiting_reason(
-    cluster: Snapshot, workload: Workload, gpus: dict[str, int], largest: Counter[str], most_free: Counter[str]
+    cluster: Snapshot, gpu_pod: GpuPod, gpus: dict[str, int], largest: Counter[str], max_free: Counter[str]
 ) -> tuple[Reason, str]:
-    pod = workload.pod
+    pod = gpu_pod.pod
     detail = f": {one_line(pod.detail)}" if pod.detail else ""
     if pod.node:
         return "starting", f"it has its GPUs on {pod.node}, and its state is {one_line(pod.state)}{detail}"
-    if workload.gates:
-        return "queued", f"the scheduling gate {', '.join(workload.gates)} holds it"
+    if gpu_pod.gates:
+        return "queued", f"the scheduling gate {', '.join(gpu_pod.gates)} holds it"
     # The first is the cluster autoscaler's event, and the second Karpenter's.
     if any(cluster.events(pod.namespace, pod.name, reason) for reason in ("TriggeredScaleUp", "Nominated")):
         return "scaling-up", "the autoscaler has asked for a node for it"
@@ -112,6 +117,6 @@ def _waiting_reason(
             return "not-offered", f"no node offers {resource}{others}{detail}"
         if count > largest[resource]:
             return "too-large", f"no node offers more than {largest[resource]} {resource}{detail}"
-        if count > most_free[resource]:
-            return "gpus-in-use", f"no ready node has more than {most_free[resource]} {resource} free{detail}"
+        if count > max_free[resource]:
+            return "gpus-in-use", f"no ready node has more than {max_free[resource]} {resource} free{detail}"
     return "unschedulable", f"enough GPUs are free{detail or ', and the scheduler has not placed it yet'}"

@@ -17,7 +17,7 @@ _RESTORE = "run `pulumi up --refresh`, which restores the stack's queues"
 def controller_fault(cluster: Snapshot) -> Cause | None:
     """A Kueue that the stack did not install may be in any namespace."""
     selector = "control-plane=controller-manager"
-    controllers = cluster.listed("pods in all namespaces", "/api/v1/pods", Pod.read, labelSelector=selector)
+    controllers = cluster.all_pods(Pod.read, labelSelector=selector)
     pods = [pod for pod in controllers if "kueue" in str(pod)]
     if any(pod.ready for pod in pods):
         return None
@@ -49,7 +49,7 @@ def _webhook_faults(cluster: Snapshot) -> Iterator[Cause]:
     kind, selector = "mutatingwebhookconfigurations", label_selector(WEBHOOK_LABEL)
     if not cluster.listed(kind, f"/apis/admissionregistration.k8s.io/v1/{kind}", name_of, labelSelector=selector):
         return
-    pods = cluster.listed("pods in all namespaces", "/api/v1/pods", Pod.read, labelSelector=selector)
+    pods = cluster.all_pods(Pod.read, labelSelector=selector)
     if not any(pod.ready for pod in pods):
         message = "the stack's webhook has no ready pod, so the teams can create no Job or pod"
         command = f"kubectl describe deployment,pods -n {WEBHOOK_NAMESPACE}"

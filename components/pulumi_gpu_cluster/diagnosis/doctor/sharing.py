@@ -58,7 +58,7 @@ def _shows_queued_pods(cluster: Snapshot) -> bool:
     """RBAC refuses a list whether or not the cluster has such objects, so only this tells that there may be queues."""
     with cluster.optional():
         has_pools = any(POOL_LABEL in node.labels for node in cluster.nodes)
-        return has_pools and any(each.admitted_as for each in cluster.workloads)
+        return has_pools and any(each.admitted_as for each in cluster.gpu_pods)
     return False
 
 
@@ -100,7 +100,7 @@ def _work(cluster: Snapshot, teams: Collection[str]) -> tuple[list[QueuedWork], 
 def _gated(cluster: Snapshot, waiting: Sequence[QueuedWork]) -> set[str]:
     """The pods whose wait this work explains, as namespace/name."""
     owners = {(each.namespace, name) for each in waiting for _, name in each.owners}
-    pods = [each.pod for each in cluster.workloads if each.gates]
+    pods = [each.pod for each in cluster.gpu_pods if each.gates]
     return {str(pod) for pod in pods if {(pod.namespace, pod.name), (pod.namespace, pod.owner)} & owners}
 
 
@@ -108,6 +108,6 @@ def _unqueued(cluster: Snapshot, work: Sequence[QueuedWork]) -> Iterator[Unqueue
     """A pod's labels do not tell, since they outlast its Workload when sharing is turned off and on."""
     counted = {(each.namespace, each.name) for each in work}
     pools = {node.name: node.labels.get(POOL_LABEL, "") for node in cluster.nodes}
-    for each in cluster.workloads:
+    for each in cluster.gpu_pods:
         if each.gpus and (each.pod.namespace, each.admitted_as) not in counted:
             yield UnqueuedPod(each.pod.namespace, each.pod.name, pools.get(each.pod.node, ""), each.gpus)

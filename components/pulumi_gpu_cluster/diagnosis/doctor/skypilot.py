@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...catalog.gpus import AMD, AMD_PROFILE_LABEL
+from ...catalog.gpus import AMD, AMD_PROFILE_LABEL, AMD_SLICES
 from ...spec.pools import SKYPILOT_LABEL
 from ..findings import Cause
 from ..nodes.counts import MODE_LABEL, model_of
@@ -33,7 +33,8 @@ def label_faults(cluster: Snapshot, usable: Sequence[Node]) -> Iterator[tuple[st
 def _has_whole_amd_gpus(node: Node) -> bool:
     """SkyPilot knows NVIDIA's GPUs by NVIDIA's own labels, and cannot use slices or Intel's."""
     modes = " ".join(node.labels.get(key, "") for key in _PARTITION_LABELS).lower()
-    return bool(node.allocatable.get(AMD.resource)) and not any(mode in modes for mode in ("dpx", "tpx", "qpx", "cpx"))
+    is_partitioned = any(mode in modes for mode, slices in AMD_SLICES.items() if slices > 1)
+    return bool(node.allocatable.get(AMD.resource)) and not is_partitioned
 
 
 def _is_in_use(cluster: Snapshot) -> bool:

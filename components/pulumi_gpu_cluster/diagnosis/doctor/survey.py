@@ -9,7 +9,6 @@ from ...spec.pools import POOL_LABEL
 from ..findings import Cause, NodeCause, group_findings, with_log
 from ..nodes import amd, amd_config, amd_driver, counts, dra, operands, recognition
 from ..nodes.chain import diagnose, gpu_condition
-from ..read.gpu_requests import DRA_DRIVERS
 from ..read.node import Node, vendor_of_resource
 from ..read.snapshot import Snapshot, group_by
 from . import allocation, metering, sharing, skypilot
@@ -156,4 +155,4 @@ def _never_offered(waiting: Sequence[WaitingPod]) -> Iterator[NodeCause]:
 
 
 def _vendor(resource: str) -> str | None:
-    return next((vendor for vendor, name in DRA_DRIVERS.items() if name == resource), vendor_of_resource(resource))
+    return next((each.name for each in VENDORS.values() if each.dra_driver == resource), vendor_of_resource(resource))

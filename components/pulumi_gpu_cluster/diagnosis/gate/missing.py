@@ -17,7 +17,7 @@ from ..read.snapshot import Snapshot
 from .expectation import Expectation
 
 
-def missing_nodes(cluster: Snapshot, want: Expectation, present: int, at_most: int) -> list[NodeCause]:
+def missing_nodes(cluster: Snapshot, want: Expectation, present: int, max_nodes: int) -> list[NodeCause]:
     key = f"pools.{want.pool}"
     message, command = f"the pool has {present} of its {want.min_nodes} nodes", f"kubectl get nodes -L {POOL_LABEL}"
     if not want.pci_ids:
@@ -32,8 +32,8 @@ def missing_nodes(cluster: Snapshot, want: Expectation, present: int, at_most: i
         return [(None, Cause("selector", "unmatched-selector", message, fix, command, permanent=True))]
     causes: list[NodeCause] = []
     with suppress(Forbidden):
-        causes += islice(_unlabelled(cluster, selected, want), at_most)
-    if len(causes) < min(want.min_nodes - present, at_most):
+        causes += islice(_unlabelled(cluster, selected, want), max_nodes)
+    if len(causes) < min(want.min_nodes - present, max_nodes):
         causes.append((None, too_few))
     return causes
 

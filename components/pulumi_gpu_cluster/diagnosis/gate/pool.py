@@ -36,8 +36,8 @@ class PoolStatus:
     """What could not be verified, for a pool that passes."""
 
 
-def assess(cluster: Snapshot, want: Expectation, at_most: int) -> PoolStatus:
-    """Checks the pool's nodes in its snapshot, and diagnoses `at_most` of those that are not usable."""
+def assess(cluster: Snapshot, want: Expectation, max_nodes: int) -> PoolStatus:
+    """Checks the pool's nodes in its snapshot, and diagnoses `max_nodes` of those that are not usable."""
     nodes = sorted((node for node in cluster.peers if not node.leaving), key=lambda node: (node.created, node.name))
     offering = [node for node in nodes if node.allocatable.get(want.resource) == want.devices]
     rest = [node for node in nodes if node.allocatable.get(want.resource) != want.devices]
@@ -49,12 +49,12 @@ def assess(cluster: Snapshot, want: Expectation, at_most: int) -> PoolStatus:
 
     joining = [node for node in rest if is_joining(node)]
     suspects = _distinct_first([*(node for node in rest if not is_joining(node)), *offering])
-    faulty = islice(filter(None, (_causes(cluster, node, want) for node in suspects)), at_most)
+    faulty = islice(filter(None, (_causes(cluster, node, want) for node in suspects)), max_nodes)
     causes = list(chain.from_iterable(faulty))
-    for node in _distinct_first(joining)[:at_most]:
+    for node in _distinct_first(joining)[:max_nodes]:
         causes += [(name, cause) for name, cause in _causes(cluster, node, want) if cause.permanent]
     if len(nodes) < want.min_nodes:
-        causes += missing_nodes(cluster, want, len(nodes), at_most)
+        causes += missing_nodes(cluster, want, len(nodes), max_nodes)
     if not nodes:
         causes += _device_config_faults(cluster, want)
     total = max(len(nodes), want.min_nodes)
@@ -67,8 +67,8 @@ def _distinct_first(nodes: Sequence[Node]) -> list[Node]:
     """Only a few are examined, so many that wait for the same thing must not hide one that differs."""
     first: dict[object, Node] = {}
     for node in nodes:
-        traits = (node.ready, node.cordoned, node.taints, node.os_image, node.gpu_problems, len(node.labels))
-        first.setdefault((traits, *node.allocatable.items(), node.labels.get(amd_driver.LOADED_VERSION)), node)
+        signs = (node.ready, node.cordoned, node.taints, node.os_image, node.gpu_problems, len(node.labels))
+        first.setdefault((signs, *node.allocatable.items(), node.labels.get(amd_driver.LOADED_VERSION)), node)
     names = {node.name for node in first.values()}
     return sorted(nodes, key=lambda node: node.name not in names)
 
@@ -141,7 +141,7 @@ def _wrong_count(node: Node, want: Expectation) -> Cause | None:
     if not count:
         fix = f"check {key}.gpu, and which kernel driver the node uses"
         return Cause("plugin", "wrong-resource", message, fix, node.describe_command, permanent=True)
-    fix = "look for a GPU that failed to start in the node's kernel log; reboot it, or have it replaced"
+    fix = counts.MISSING_GPU_FIX
     if count > want.devices:
         fix = f"if the node has {count // slices} GPUs, set {key}.gpusPerNode to that; otherwise undo their sharing"
     elif want.pci_ids and not counts.instance_of(node):  # on a cloud, the instance type fixes the count

@@ -15,7 +15,7 @@ from . import operands
 
 CONTROLLER = {"app.kubernetes.io/component": "amd-gpu", "control-plane": "controller-manager"}
 """The labels of the operator's Deployment and pod, in every release."""
-_CLAIM = re.compile(r"node (\S+) already assigned to DeviceConfig ([^\s,]+)")
+_ASSIGNMENT = re.compile(r"node (\S+) already assigned to DeviceConfig ([^\s,]+)")
 
 
 def configs_of(cluster: Snapshot, node: Node) -> list[DeviceConfig]:
@@ -70,19 +70,19 @@ def _validation_faults(cluster: Snapshot, config: DeviceConfig) -> list[Cause]:
         return []
     error = config.error.get("message", "")
     refused = _fault(config, "invalid-device-config", f"is refused: {one_line(error)}", "fix what it names")
-    return [_stale_claim(cluster, config, error) or refused]
+    return [_stale_assignment(cluster, config, error) or refused]
 
 
-def _stale_claim(cluster: Snapshot, config: DeviceConfig, error: str) -> Cause | None:
+def _stale_assignment(cluster: Snapshot, config: DeviceConfig, error: str) -> Cause | None:
     """The operator keeps in memory which DeviceConfig has a node, even after that one has ceased to select it."""
-    claim = _CLAIM.search(error)
-    if not claim:
+    assignment = _ASSIGNMENT.search(error)
+    if not assignment:
         return None
-    name, holder = claim.groups()
+    name, owner = assignment.groups()
     node = next((node for node in cluster.peers if node.name == name), None)
-    if node and holder in map(str, configs_of(cluster, node)):
+    if node and owner in map(str, configs_of(cluster, node)):
         return None
-    message = f"is refused: the operator holds a stale claim on {name} for {holder}, which no longer selects it"
+    message = f"is refused: the operator holds a stale claim on {name} for {owner}, which no longer selects it"
     fix = "restart the operator's controller, which clears the claim; running workloads are not touched"
     command = f"kubectl rollout restart deployment -n {config.namespace} -l {label_selector(CONTROLLER)}"
     return replace(_fault(config, "stale-claim", sanitize(message), fix, command), config=config)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...catalog.gpus import AMD_PARTITION_TAINT
+from ...catalog.gpus import AMD_DEVICE_ID_LABEL, AMD_PARTITION_TAINT
 from ...catalog.systems import amd_system
 from ...errors import some
 from ...kube import sanitize
@@ -174,7 +174,7 @@ def check_inbox(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause | 
     if config.driver is None or config.passthrough or node.labels.get(LOADED_VERSION) != "":
         return None
     # The label is also empty where the right driver has started no GPU.
-    if not (is_pending(config, node) or node.offers("amd") or "amd.com/gpu.device-id" in node.labels):
+    if not (is_pending(config, node) or node.offers("amd") or AMD_DEVICE_ID_LABEL in node.labels):
         return None
     labeller = operands.pod_of(cluster, daemon_sets_of(cluster, config, "node-labeller"), node)
     if labeller and not labeller.ready:  # the label dates from before a reboot
@@ -200,7 +200,7 @@ def check_labeller(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause
     """The plugin can offer GPUs before the labeller has said which driver they run on."""
     if not _is_unconfirmed(config, node):
         return None
-    if LOADED_VERSION not in node.labels and "amd.com/gpu.device-id" in node.labels:  # this labeller writes no version
+    if LOADED_VERSION not in node.labels and AMD_DEVICE_ID_LABEL in node.labels:  # this labeller writes no version
         return None
     labellers = selecting(node, daemon_sets_of(cluster, config, "node-labeller"))
     if not labellers:

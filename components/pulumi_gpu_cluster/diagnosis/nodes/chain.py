@@ -84,7 +84,7 @@ def _not_offered(cluster: Snapshot, node: Node, vendor: str) -> Cause | None:
     cause = checks.explain_no_gpus(cluster, node)
     # A plugin that is down has its devices marked unhealthy too, so trust that only while it runs.
     if cause.id == "zero-gpus":
-        return _unhealthy_devices(node, vendor, least=0) or cause
+        return _unhealthy_devices(node, vendor, min_healthy=0) or cause
     return cause
 
 
@@ -100,7 +100,7 @@ def _has_only_dra(cluster: Snapshot, node: Node, vendor: str) -> bool:
 
 
 def _unhealthy(node: Node, vendor: str) -> Cause | None:
-    cause = _unhealthy_devices(node, vendor, least=1)
+    cause = _unhealthy_devices(node, vendor, min_healthy=1)
     if cause:
         return cause
     marked = [key for key, value in node.labels.items() if value == "unhealthy" and _EXPORTER_STATE.match(key)]
@@ -111,11 +111,11 @@ def _unhealthy(node: Node, vendor: str) -> Cause | None:
     return Cause("plugin", "unhealthy-gpus", message, _REPAIR, command, permanent=True)
 
 
-def _unhealthy_devices(node: Node, vendor: str, least: int) -> Cause | None:
+def _unhealthy_devices(node: Node, vendor: str, min_healthy: int) -> Cause | None:
     """Skips resources with fewer than `least` healthy: one at zero may date from before a partition."""
     for resource, count in node.gpus(vendor).items():
         total = node.capacity.get(resource, 0)
-        if least <= count < total:
+        if min_healthy <= count < total:
             message = f"only {count} of the node's {total} {resource} are healthy; the plugin marks the rest unhealthy"
             return Cause("plugin", "unhealthy-gpus", message, _REPAIR, node.describe_command, permanent=True)
     return None

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ...catalog.gpus import (
+    AMD_DEVICE_ID_LABEL,
     AMD_PROFILE_LABEL,
     AMD_PROFILE_STATE_LABEL,
     AMD_SLICES,
@@ -21,6 +22,7 @@ from ..read.snapshot import Snapshot, group_by
 from .amd_config import configs_of
 
 MODE_LABEL = "amd.com/compute-memory-partition"
+MISSING_GPU_FIX = "look for a GPU that failed to start in the node's kernel log; reboot it, or have it replaced"
 _BOARD = 8
 """The GPUs on a full AMD Instinct baseboard."""
 _TYPES = {row.name.lower(): row for row in INSTANCE_TYPES}
@@ -29,7 +31,7 @@ _COUNT_IN_TYPE = re.compile(r"(?:BM|VM)\.GPU[\w.-]*\.(\d+)")
 _GROUPING_LABELS = (
     POOL_LABEL,
     "cloud.google.com/gke-nodepool",  # there, one instance type takes several counts of GPUs
-    "amd.com/gpu.device-id",
+    AMD_DEVICE_ID_LABEL,
     "nvidia.com/gpu.product",
     "nvidia.com/gpu.replicas",
     MIG_LABEL,
@@ -80,7 +82,7 @@ def instance_of(node: Node) -> InstanceType | None:
 
 
 def model_of(node: Node) -> GpuModel | None:
-    models = models_with(node.labels.get("amd.com/gpu.device-id", ""))
+    models = models_with(node.labels.get(AMD_DEVICE_ID_LABEL, ""))
     if models:
         return models[0]
     instance = instance_of(node)
@@ -139,24 +141,24 @@ def wrong_partition(offer: GpuOffer, gpus: int | None = None) -> Cause | None:
 def check(offers: Sequence[GpuOffer]) -> dict[str, Cause | None]:
     """By node name, what is wrong with its count, or None. A node with nothing to compare against is left out."""
     groups = group_by(offers, lambda offer: offer.kind)
-    most = {kind: max(each.count for each in group) for kind, group in groups.items() if len(group) > 1}
+    max_counts = {kind: max(each.count for each in group) for kind, group in groups.items() if len(group) > 1}
     results: dict[str, Cause | None] = {}
     for offer in offers:
         cause = wrong_partition(offer)
-        evidence = list(_devices_expected(offer, most.get(offer.kind)))
+        evidence = list(_devices_expected(offer, max_counts.get(offer.kind)))
         shortfalls = (_missing_gpus(offer, expected, source) for expected, source in evidence if offer.count < expected)
         if cause or evidence:
             results[offer.node.name] = cause or next(shortfalls, None)
     return results
 
 
-def _devices_expected(offer: GpuOffer, most_in_group: int | None) -> Iterator[tuple[int, str]]:
+def _devices_expected(offer: GpuOffer, max_in_group: int | None) -> Iterator[tuple[int, str]]:
     """Each count that the node should reach, with the words that name its source."""
     node, count, slices, model = offer.node, offer.count, offer.slices, model_of(offer.node)
     if slices:
         yield from ((gpus * slices, source) for gpus, source in _known_gpu_counts(node))
-    if most_in_group and _is_comparable(offer, most_in_group):
-        yield most_in_group, "another node of its kind offers"
+    if max_in_group and _is_comparable(offer, max_in_group):
+        yield max_in_group, "another node of its kind offers"
     if not slices:
         return
     # A virtual machine may be given one, two or four GPUs of a board.
@@ -166,12 +168,12 @@ def _devices_expected(offer: GpuOffer, most_in_group: int | None) -> Iterator[tu
         yield count + -count % slices, "whole GPUs in this partition would make"
 
 
-def _is_comparable(offer: GpuOffer, most: int) -> bool:
+def _is_comparable(offer: GpuOffer, max_count: int) -> bool:
     if POOL_LABEL in offer.node.labels:
         return True
     if offer.node.instance_type:  # unless the other may be partitioned with no label to say so
-        return most <= _BOARD or most % offer.count != 0 or most == offer.count
-    return offer.count > most / 2  # machines that are alike in CPUs may well have half the GPUs
+        return max_count <= _BOARD or max_count % offer.count != 0 or max_count == offer.count
+    return offer.count > max_count / 2  # machines that are alike in CPUs may well have half the GPUs
 
 
 def _known_gpu_counts(node: Node) -> Iterator[tuple[int, str]]:
@@ -190,8 +192,7 @@ def _known_gpu_counts(node: Node) -> Iterator[tuple[int, str]]:
 
 def _missing_gpus(offer: GpuOffer, expected: int, source: str) -> Cause:
     message = f"the node offers {offer.count} {offer.resource}, but {source} {expected}"
-    fix = "look for a GPU that failed to start in the node's kernel log; reboot it, or have it replaced"
-    return Cause("health", "missing-gpus", message, fix, offer.node.describe_command, permanent=True)
+    return Cause("health", "missing-gpus", message, MISSING_GPU_FIX, offer.node.describe_command, permanent=True)
 
 
 def _to_int(label: str | None) -> int:

@@ -1,7 +1,8 @@
 """GPUs that are handed out through Dynamic Resource Allocation (DRA): a driver publishes them in ResourceSlices."""
 
+from ...catalog.gpus import VENDORS
 from ..findings import Cause
-from ..read.gpu_requests import DRA_DRIVERS, Device, ResourceSlice
+from ..read.gpu_requests import Device, ResourceSlice
 from ..read.node import Node
 from ..read.objects import DaemonSet, selecting
 from ..read.snapshot import Snapshot
@@ -38,7 +39,7 @@ def is_in_use(cluster: Snapshot, node: Node, vendor: str) -> bool:
 def device_counts(cluster: Snapshot, node: Node, vendor: str) -> dict[str, int]:
     """The count of the node's DRA devices, keyed by the driver's name."""
     count = len(published(cluster, node, vendor))
-    return {DRA_DRIVERS[vendor]: count} if count else {}
+    return {VENDORS[vendor].dra_driver: count} if count else {}
 
 
 def plugins(cluster: Snapshot, node: Node, vendor: str) -> list[DaemonSet]:
@@ -51,7 +52,7 @@ def plugins(cluster: Snapshot, node: Node, vendor: str) -> list[DaemonSet]:
 def check(cluster: Snapshot, node: Node, vendor: str) -> Cause | None:
     """Why no claim can have the node's GPUs."""
     daemon_sets = plugins(cluster, node, vendor)
-    driver, slices = DRA_DRIVERS[vendor], _latest_slices(cluster, node, vendor)
+    driver, slices = VENDORS[vendor].dra_driver, _latest_slices(cluster, node, vendor)
     count = sum(len(each.devices) for each in slices)
     # Slices outlive their driver's pod; and a driver may go by a name that is not known here.
     if not count or selecting(node, daemon_sets):
@@ -81,6 +82,6 @@ def check(cluster: Snapshot, node: Node, vendor: str) -> Cause | None:
 
 def _latest_slices(cluster: Snapshot, node: Node, vendor: str) -> list[ResourceSlice]:
     """The scheduler reads only a pool's latest generation."""
-    slices = [each for each in cluster.slices(node) if each.driver == DRA_DRIVERS[vendor]]
+    slices = [each for each in cluster.slices(node) if each.driver == VENDORS[vendor].dra_driver]
     latest = {each.pool: each.generation for each in sorted(slices, key=lambda each: each.generation)}
     return [each for each in slices if each.generation == latest[each.pool]]

@@ -10,15 +10,12 @@ from ...spec.values import value_at
 from .node import vendor_of_resource
 from .objects import Namespaced, Pod
 
-DRA_DRIVERS = {"amd": "gpu.amd.com", "nvidia": "gpu.nvidia.com", "intel": "gpu.intel.com"}
-"""By vendor. Each also names the vendor's DeviceClass."""
-
 Device = tuple[str, str, str]
 """A DRA device's driver, pool and name."""
 
 
 @dataclass(frozen=True)
-class Workload:
+class GpuPod:
     """A pod that has not ended, and that asks for GPUs or has a resource claim."""
 
     pod: Pod

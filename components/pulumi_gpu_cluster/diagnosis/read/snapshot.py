@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from ...errors import Forbidden
 from ...kube import NODES, PODS, Kube, KubeError, Object, name_of, parsing, sanitize
-from .gpu_requests import ResourceClaim, ResourceSlice, Workload
+from .gpu_requests import GpuPod, ResourceClaim, ResourceSlice
 from .node import Node
 from .objects import DaemonSet, DeviceConfig, Pod
 
@@ -112,10 +112,14 @@ class Snapshot:
             return found.get(node.name, [])
         return [pod for pods in found.values() for pod in pods]
 
+    def all_pods(self, read: Callable[[Object], T | None], **params: Any) -> list[T]:
+        """Lists the pods of every namespace, and returns what `read` keeps of each."""
+        return self.listed("pods in all namespaces", PODS, read, **params)
+
     @property
-    def workloads(self) -> list[Workload]:
+    def gpu_pods(self) -> list[GpuPod]:
         unfinished = "status.phase!=Succeeded,status.phase!=Failed"
-        return self.listed("pods in all namespaces", "/api/v1/pods", Workload.read, fieldSelector=unfinished)
+        return self.all_pods(GpuPod.read, fieldSelector=unfinished)
 
     def events(self, namespace: str, name: str, reason: str) -> list[str]:
         """The messages of an object's events with this reason, the latest last."""
@@ -144,7 +148,7 @@ class Snapshot:
         return self._read(f"list resourceslices.{_DRA}", by_node, selector).get(node.name, [])
 
     @property
-    def claims(self) -> list[ResourceClaim]:
+    def resource_claims(self) -> list[ResourceClaim]:
         permission = f"list resourceclaims.{_DRA}"
         return self._read(permission, lambda: [*map(ResourceClaim.read, self._dra("resourceclaims"))])
 
