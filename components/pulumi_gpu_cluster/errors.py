@@ -23,7 +23,7 @@ class Problem:
     """An error or a warning about one key of a stack."""
 
     key: str
-    """Dotted, as in the stack file; empty for the file as a whole."""
+    """The key's dotted path in the stack file; empty for the file as a whole."""
     message: str
     """The cause."""
     fix: str
@@ -31,13 +31,14 @@ class Problem:
     warning: bool = False
     """Whether the work goes on regardless."""
     line: int | None = None
-    """Of the stack file."""
+    """The key's line in the stack file, if it is known."""
 
     def __str__(self) -> str:
         return f"{self.key}{': ' if self.key else ''}{self.message}\n  fix: {self.fix}"
 
 
 def warn(key: str, message: str, fix: str) -> Problem:
+    """Makes a Problem that is a warning, and so does not stop the work."""
     return Problem(key, message, fix, warning=True)
 
 
@@ -54,7 +55,7 @@ class Refusal(GpuClusterError):
 
 
 class InvalidValue(GpuClusterError, ValueError):
-    """Raised by validators. `key` names the field when the validator is a whole model's."""
+    """One invalid value, raised by a model's validator. A validator of a whole model names the field in `key`."""
 
     def __init__(self, message: str, fix: str, key: str = "") -> None:
         super().__init__(f"{key}{': ' if key else ''}{message}; {fix}")
@@ -74,6 +75,7 @@ class Forbidden(GpuClusterError):
 
 
 NO_ANSWER = 0
+"""The status of a request that got no HTTP response."""
 
 
 class ApiError(GpuClusterError):
@@ -85,6 +87,7 @@ class ApiError(GpuClusterError):
 
     @property
     def retryable(self) -> bool:
+        """Whether the same request may succeed later: after no answer, a 429 or a server error."""
         if self.status is None:
             return False
         return self.status in (NO_ANSWER, 429) or (self.status >= 500 and self.status != 501)
@@ -106,7 +109,10 @@ class LoginRefused(GpuClusterError):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A fix for a word that is none of the choices. Only its start is compared, since a long word is slow."""
+    """Suggests the closest choice for an unknown word, or lists the choices, as the fix of a Problem.
+
+    Only the start of the word is compared, since comparing a long word is slow.
+    """
     by_lower_case = {choice.lower(): choice for choice in choices}
     if close := get_close_matches(word[:80].lower(), by_lower_case, n=1, cutoff=0.7):
         return f"did you mean {by_lower_case[close[0]]}?"
@@ -114,6 +120,6 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def some(names: Sequence[str], shown: int = 3) -> str:
-    """The first few names, as in "a, b, c and 2 more"."""
+    """Lists the first few names, as in "a, b, c and 2 more"."""
     more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(names[:shown]) + more

@@ -1,4 +1,4 @@
-"""The vendors' Helm charts, their releases, and what each release supports."""
+"""The vendors' Helm charts, their versions, and what each version supports."""
 
 import re
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Chart:
     reuse: str
     """The setting that makes a stack use the cluster's own copy instead."""
     crd_groups: tuple[str, ...] = ()
-    """API groups of the CRDs that it installs; a cluster that serves the first already has such a release."""
+    """API groups of the CRDs that it installs; a cluster that serves the first group already has the chart."""
     privileged: bool = True
     """Whether its pods need host access."""
     registries: tuple[str, ...] = ("docker.io",)
@@ -39,7 +39,7 @@ class Chart:
         return {"pod-security.kubernetes.io/enforce": "privileged"} if self.privileged else {}
 
     def spelling(self, version: str) -> str:
-        """With or without the leading v, as this chart's index has it."""
+        """Writes a version as this chart's index does: with or without the leading v."""
         return ("v" if self.version.startswith("v") else "") + version.removeprefix("v")
 
 
@@ -61,7 +61,7 @@ INTEL_GPU_PLUGIN = Chart("intel-device-plugins-gpu", "https://intel.github.io/he
 
 DEFAULT_KUBERNETES = "1.35"
 OLDEST_KUBERNETES = "1.29"
-"""Every AMD chart refuses older ones."""
+"""The oldest Kubernetes version that any of AMD's charts accepts."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class AmdRelease:
     newest_kubernetes: str | None
     """The newest Kubernetes version that AMD validated it on, if known."""
     driver: str
-    """The default driver: the one in its chart's sample."""
+    """The default driver version, which is the one in the chart's sample."""
     operand_tag: str
     """The image tag of the metrics exporter, test runner and config manager."""
     utils_tag: str | None
@@ -97,7 +97,7 @@ AMD_RELEASES = {
 }
 BUSYBOX = "docker.io/library/busybox:1.36"
 AMD_PLUGIN_TAG = "1.31.0.9"
-"""The first that counts CPX partitions correctly."""
+"""The first tag of AMD's device plugin that counts CPX partitions correctly."""
 
 
 @dataclass(frozen=True)
@@ -125,5 +125,5 @@ INTEL_RELEASES = (
 
 
 def release_for(releases: tuple[KubernetesRange, ...], kubernetes: str | None) -> str:
-    """The newest release that fits this Kubernetes version, or the newest of all."""
+    """The newest chart version that supports this Kubernetes version, or else the newest of all."""
     return next((row for row in releases if kubernetes and row.fits(kubernetes)), releases[0]).version

@@ -227,4 +227,4 @@ FIELDS_SINCE = {
 """The fields that v1.2.2 lacks, and the release that added each."""
 
 PLUGIN_FLAGS = {"resource_naming_strategy": ["single", "mixed"], "driver_type": DRIVER_TYPES.split()}
-"""All that the operator's validator allows in `devicePluginArguments`."""
+"""The only flags and values that the operator's validator allows in `devicePluginArguments`."""

@@ -65,7 +65,7 @@ class Partition:
 
     name: str
     slices: int
-    """Devices that one GPU turns into."""
+    """The number of devices that one GPU is divided into."""
     vram_gb: int
     """The memory of one slice."""
     resource: str | None
@@ -85,7 +85,7 @@ class GpuModel:
     vendor: Vendor
     vram_gb: int
     pci_ids: tuple[str, ...]
-    """The physical device first, then its other boards and virtual functions."""
+    """Its PCI device ids: the physical device first, then its other boards and virtual functions."""
     usual_per_node: int = 1
     """The number of GPUs assumed in a node whose instance type is unknown."""
     partitions: tuple[Partition, ...] = ()
@@ -114,6 +114,7 @@ def _amd_partitions(vram_gb: int, names: str, dies: int = 8) -> tuple[Partition,
 
 
 def _mig(profiles: str) -> tuple[Partition, ...]:
+    """Parses MIG profiles that are written as name*count, such as 1g.10gb*7."""
     return tuple(
         Partition(name, int(count), int(name[3:-2]), f"nvidia.com/mig-{name}", {MIG_LABEL: f"all-{name}"})
         for name, count in (profile.split("*") for profile in profiles.split())
@@ -214,7 +215,7 @@ AMD_DETECTION = {
     )
     for pci_id in pci_ids.split()
 }
-"""PCI id -> the label that AMD's operator gives such a node, and the first release that gets it right."""
+"""By PCI id, the label that AMD's operator gives such a node, and the first operator release that does so."""
 
 AMD_DEVICE_ID_LABEL = "amd.com/gpu.device-id"
 """The PCI device id of a node's GPUs, which AMD's node labeller sets."""
@@ -223,4 +224,4 @@ AMD_PROFILE_LABEL = "dcm.amd.com/gpu-config-profile"
 AMD_PROFILE_STATE_LABEL = f"{AMD_PROFILE_LABEL}-state"
 AMD_UNHEALTHY_TAINT_KEY = "amd-gpu-unhealthy"
 AMD_PARTITION_TAINT = {"key": "amd-dcm", "value": "up", "effect": "NoExecute"}
-"""What a node must carry while AMD's config manager partitions it."""
+"""The taint that a node must have while AMD's config manager partitions it."""

@@ -90,6 +90,7 @@ def find_instance_type(cloud: str, name: str) -> InstanceType | None:
 
 
 def default_instance_type(cloud: str, gpu: str | None) -> InstanceType | None:
+    """The first of a cloud's instance types that has this GPU model."""
     return next((row for row in INSTANCE_TYPES if row.cloud == cloud and gpu and row.gpu == gpu), None)
 
 

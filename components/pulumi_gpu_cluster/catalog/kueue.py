@@ -20,14 +20,14 @@ DEFAULT_QUEUE = "default"
 """The LocalQueue that Kueue gives to work that names none."""
 
 QUEUED_LABEL = "pulumi-gpu-cluster/queued"
-"""`true` on each namespace whose work is queued."""
+"""The label that is `true` on each namespace whose work is queued."""
 COHORT = "gpu-cluster"
-"""The teams' ClusterQueues, which lend to each other. The Cohort object holds the GPUs that no team owns."""
+"""The Cohort in which the teams' ClusterQueues lend to each other. Its own quota is the GPUs that no team owns."""
 NO_GPU_FLAVOR = "gpu-cluster-no-gpu"
-"""How the name starts of the ResourceFlavor for work that asks for no GPU."""
+"""The name prefix of the ResourceFlavor for work that asks for no GPU."""
 WITHIN_SHARE = "within-share"
 """A PriorityClass whose pods a quota keeps within the team's share, and that are therefore never reclaimed."""
 
 WEBHOOK_NAMESPACE = "gpu-cluster-sharing"
-"""Where the webhook runs that spells out the requests of the teams' work."""
+"""The namespace of the webhook that fills in the resource requests of the teams' work."""
 WEBHOOK_LABEL = {"app.kubernetes.io/name": "gpu-cluster-default-requests"}

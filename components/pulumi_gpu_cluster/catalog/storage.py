@@ -6,7 +6,7 @@ from typing import Any
 
 TIB = 1024
 CLASS_PREFIX = "gpu-cluster-"
-"""With a volume's name after it, the name of the StorageClass that the stack makes for that volume."""
+"""The name prefix of the StorageClass that the stack makes for a volume. The volume's name follows it."""
 CRUSOE_DISK_NAME = "csi.crusoe.ai/disk-name"
 
 
@@ -28,11 +28,14 @@ class SharedStorage:
     delete_command: Callable[[dict[str, Any]], list[str]]
     """The command that deletes the storage behind a PersistentVolume's `csi`."""
     most_per_node: int | None = None
-    """How many one node can mount, where that is limited."""
+    """How many such volumes one node can mount, where that is limited."""
 
 
 def _delete_share(csi: dict[str, Any]) -> list[str]:
-    """A PersistentVolume that was made by hand names its share in its attributes, and may have any handle."""
+    """The `az` command that deletes an Azure file share.
+
+    A PersistentVolume that was made by hand names its share in its attributes, and may have any volume handle.
+    """
     names = {"resourceGroup": "GROUP", "storageAccount": "ACCOUNT", "shareName": "SHARE"}
     if csi["volumeHandle"].count("#") >= 2:
         names = dict(zip(names, csi["volumeHandle"].split("#"), strict=False))
@@ -66,4 +69,4 @@ CRUSOE_SHARED_DISKS = SharedStorage(
     most_per_node=4,
 )
 SHARED_STORAGE = {each.driver: each for each in (AZURE_FILES, CRUSOE_SHARED_DISKS)}
-"""By the name of its CSI driver."""
+"""Each kind of storage, by the name of its CSI driver."""

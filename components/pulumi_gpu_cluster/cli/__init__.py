@@ -11,10 +11,10 @@ from ..errors import GpuClusterError
 COMMANDS = {
     "init": "write a Pulumi project of your own, with two stacks, a test and a workflow",
     "check": "validate stack files, and show their cost and what a change disrupts",
-    "rehearse": "run a stack file through the real engine against local stand-ins",
+    "rehearse": "run a stack file through the real engine against a simulated cloud and cluster",
     "doctor": "tell why a live cluster's GPUs are not schedulable",
-    "usage": "tell who held a live cluster's GPUs, how the budgets stand, and what idle GPUs cost",
-    "kubeconfig": "issue a kubeconfig for a team, which expires",
+    "usage": "tell who used a live cluster's GPUs, how the budgets stand, and what idle GPUs cost",
+    "kubeconfig": "issue an expiring kubeconfig for a team",
     "skypilot": "write a stack's or a team's SkyPilot kit to a folder",
     "recover": "make a stack ready for `pulumi up` after a run was killed",
     "schema": "print the JSON Schema of stack files",

@@ -97,7 +97,7 @@ def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _counts_cell(row: NodeRow, counts: dict[str, int] | None) -> str:
-    """In the order of the GPUS column."""
+    """Formats a node's used or free counts, in the order of the GPUS column."""
     offered = [name for name, count in row.gpus.items() if count]
     if not offered:
         return "-"
@@ -105,6 +105,7 @@ def _counts_cell(row: NodeRow, counts: dict[str, int] | None) -> str:
 
 
 def _first(lines: list[str], max_count: int) -> str:
+    """Joins the first `max_count` lines, and says how many were left out."""
     if len(lines) > max_count:
         lines = [*lines[:max_count], f"and {len(lines) - max_count} more; --format json lists all"]
     return "\n".join(lines)
@@ -128,7 +129,7 @@ def _shares(sharing: SharingReport) -> str:
             rows.append([row.team or "(no team)", row.pool, *map(str, counts)])
     lines = [_first(_aligned(rows), _MAX_ROWS + 1)]
     if sharing.stale:
-        lines.append("stale: Kueue is down, so this is what it last wrote")
+        lines.append("stale: Kueue is down, so these figures are the last that it wrote")
     if sharing.held:
         lines.append(f"held: no new work starts for {some(sharing.held, _MAX_PODS)}")
     unqueued = [

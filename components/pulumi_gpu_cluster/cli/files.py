@@ -13,6 +13,7 @@ from ..errors import Problem, Refusal
 
 @contextmanager
 def refusing_bad_paths(default: Path | str) -> Iterator[None]:
+    """Turns an OSError inside the block into a Refusal that names the file, or else `default`."""
     try:
         yield
     except OSError as error:
@@ -24,7 +25,10 @@ def as_yaml(document: Any) -> str:
 
 
 def replace_file(file: Path, text: str, private: bool = False) -> None:
-    """Private from its first byte, and renamed over the old file so that no link is followed."""
+    """Writes a file by renaming a new one over it, so that no link is followed.
+
+    A private file has mode 600 from its first byte.
+    """
     with tempfile.TemporaryDirectory(dir=file.parent) as hidden:
         draft = Path(hidden, "draft")
         draft.touch(0o600 if private else 0o666)
@@ -33,6 +37,7 @@ def replace_file(file: Path, text: str, private: bool = False) -> None:
 
 
 def differs_only_in_token(file: Path, kubeconfig: str) -> bool:
+    """Whether the kubeconfig in `file` equals `kubeconfig`, apart from the token."""
     try:
         old, new = yaml.safe_load(file.read_bytes()), yaml.safe_load(kubeconfig)
         for document in (old, new):

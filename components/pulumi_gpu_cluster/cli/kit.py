@@ -1,4 +1,4 @@
-"""What a SkyPilot kit holds: the stack's own, or that one narrowed to a team."""
+"""Builds the contents of a SkyPilot kit, for SkyPilot's own account or for one team."""
 
 import re
 import shlex
@@ -23,19 +23,19 @@ class _Share(BaseModel):
 
 
 class Kit(BaseModel):
-    """A kit, less its kubeconfig."""
+    """A SkyPilot kit, without its kubeconfig."""
 
     env: dict[str, Any]
     """The variables that SkyPilot needs."""
     config: Any
     """The content of config.yaml."""
     tasks: dict[str, Any]
-    """An example task by pool."""
+    """An example task for each pool."""
     warning: str = ""
-    """How its launches can be lost. The command prints it, and so does env.sh."""
+    """A warning on how the kit's launches can be lost. The command prints it, and so does env.sh."""
 
     def files(self, folder: Path, kubeconfig: str) -> dict[str, str]:
-        """File contents by path in the folder."""
+        """The text of each of the kit's files, by its path in the folder."""
         env = {"KUBECONFIG": folder / "kubeconfig", "SKYPILOT_GLOBAL_CONFIG": folder / "config.yaml", **self.env}
         script = "".join(f"export {name}={shlex.quote(str(value))}\n" for name, value in env.items())
         if self.warning:
@@ -67,6 +67,7 @@ def stack_kit(outputs: Outputs) -> tuple[Kit, str]:
 
 
 def team_kit(outputs: Outputs, team: TeamAccount, borrow: bool) -> Kit:
+    """The stack's kit, narrowed to a team's account and GPUs. With `borrow`, launches may use borrowed GPUs."""
     kit = _exported(outputs)
     resources = {pool: outputs["pools"][pool]["resource"] for pool in kit.tasks}
     kit.config["kubernetes"]["remote_identity"] = team.service_account
@@ -92,6 +93,7 @@ def team_kit(outputs: Outputs, team: TeamAccount, borrow: bool) -> Kit:
 
 
 def _exported(outputs: Outputs) -> Kit:
+    """Reads the kit from the stack's `skypilot` output."""
     if not outputs.get("skypilot"):
         fix = "run `pulumi up` with skypilot enabled and a pool of whole AMD or NVIDIA GPUs"
         raise Refusal(Problem("skypilot", "the stack has no such output", fix))
@@ -100,20 +102,20 @@ def _exported(outputs: Outputs) -> Kit:
     safe_file_names = all(re.fullmatch(r"[\w-]+", pool) for pool in kit.tasks)
     if not (safe_variables and safe_file_names):
         raise ValueError("an unsafe name")
-    if outputs.get("sharing"):  # Named, the queue takes a launch's pods as one group, which starts whole or not at all.
+    if outputs.get("sharing"):  # With a named queue, a launch's pods start together or not at all.
         kit.config["kubernetes"]["kueue"] = {"local_queue_name": DEFAULT_QUEUE}
     return kit
 
 
 def _within(kit: Kit, team: TeamAccount, limits: dict[str, int]) -> Kit:
-    """With only tasks that fit these GPUs by pool."""
+    """Keeps only the tasks of the pools in `limits`, and shrinks any task that needs more GPUs than its limit."""
     tasks = {pool: task for pool, task in kit.tasks.items() if limits.get(pool)}
     if not tasks:
         message = f"the team may use none of SkyPilot's pools: {', '.join(kit.tasks)}"
         raise Refusal(Problem(f"teams.{team.name}", message, "give it `gpus` in one, and run `pulumi up`"))
     for pool, task in tasks.items():
         model, _, count = task["resources"]["accelerators"].partition(":")
-        if int(count) > limits[pool]:  # It takes a whole node, for InfiniBand.
+        if int(count) > limits[pool]:  # The task takes a whole node, for InfiniBand.
             task["resources"]["accelerators"] = f"{model}:1"
             task.pop("envs", None)
             task["config"]["kubernetes"]["pod_config"]["spec"].pop("containers", None)
@@ -122,7 +124,11 @@ def _within(kit: Kit, team: TeamAccount, limits: dict[str, int]) -> Kit:
 
 
 def _shared_resource_warning(outputs: Outputs, own: _Share, resources: dict[str, str]) -> str:
-    """The quota adds up the shares of one resource name, so a share in one pool lets a launch borrow in another."""
+    """Warns if a launch can borrow although the kit is meant to stay within the share. Empty if none can.
+
+    The quota adds up the shares of pools with the same resource name, so a share in one lets a launch borrow in
+    another.
+    """
     owned = {pool: outputs["pools"][pool]["resource"] for pool in own.share}
     exposed = [
         pool

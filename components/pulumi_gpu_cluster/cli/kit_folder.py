@@ -12,7 +12,10 @@ CHECKSUMS = ".task-checksums"
 
 
 def write_kit(files: dict[str, str], folder: Path, force: bool, renewable: bool) -> None:
-    """Nothing is written unless all of it may be. A renewal replaces the token, and leaves edited tasks alone."""
+    """Writes the kit's files. If one would overwrite a different file without `force`, writes none.
+
+    If the kit is `renewable` and its kubeconfig differs only in the token, the token is replaced and edited tasks stay.
+    """
     written = _written_tasks(folder)
     taken = [name for name in files if os.path.lexists(folder / name)]
     differing = [name for name in taken if not force and (folder / name).read_bytes() != files[name].encode()]
@@ -35,7 +38,7 @@ def write_kit(files: dict[str, str], folder: Path, force: bool, renewable: bool)
 
 
 def _checksum(folder: Path, name: str) -> str:
-    """A line as `sha256sum` prints it."""
+    """A file's checksum and name, as `sha256sum` prints them."""
     return f"{hashlib.sha256((folder / name).read_bytes()).hexdigest()}  {name}"
 
 
@@ -49,7 +52,10 @@ def _written_tasks(folder: Path) -> list[str]:
 
 
 def _drop_stale_tasks(files: dict[str, str], written: list[str], folder: Path, force: bool) -> None:
-    """A task of a removed pool would wait for nodes that never come."""
+    """Reports the tasks of removed pools, or deletes them with `force`, and records the checksums.
+
+    Such a task would wait for nodes that never come.
+    """
     ours = [name for name in files if name.startswith("tasks/")]
     for name in written:
         if name in files:

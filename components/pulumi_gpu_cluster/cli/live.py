@@ -19,7 +19,7 @@ def add_cluster_arguments(parser: argparse.ArgumentParser) -> None:
 
 @contextmanager
 def connected(args: argparse.Namespace) -> Iterator[Kube]:
-    """Turns a request that fails inside the block into a Refusal."""
+    """Connects to the cluster that the arguments name, and turns a request that fails in the block into a Refusal."""
     try:
         kube = Kube(yaml.safe_dump(portable_kubeconfig(merged_kubeconfig(args.kubeconfig), args.context)))
     except KubeError as error:

@@ -25,6 +25,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def read_outputs(args: argparse.Namespace, wanted: str) -> Outputs:
+    """Reads the stack's outputs from --outputs, or from Pulumi. `wanted` names what they should hold, for errors."""
     if args.outputs:
         text = sys.stdin.buffer.read() if args.outputs == "-" else Path(args.outputs).read_bytes()
     else:
@@ -36,7 +37,7 @@ def read_outputs(args: argparse.Namespace, wanted: str) -> Outputs:
 
 @contextmanager
 def expecting(wanted: str) -> Iterator[None]:
-    """Refuses outputs that have another shape than the block reads."""
+    """Turns an error from reading malformed outputs inside the block into a Refusal that names `wanted`."""
     try:
         yield
     except (ValueError, LookupError, AttributeError, TypeError, yaml.YAMLError):  # their texts may quote a secret
@@ -45,6 +46,7 @@ def expecting(wanted: str) -> Iterator[None]:
 
 
 def secret_output(outputs: Outputs, name: str) -> str:
+    """The value of a secret output. Refuses outputs that were exported without --show-secrets."""
     if outputs[name] == "[secret]":
         raise Refusal(Problem(name, "the secret is hidden", "export with --show-secrets"))
     return str(outputs[name])

@@ -23,7 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--team", help="launch in this team's namespace and on its GPUs, with a token that expires")
     add_hours_argument(parser, DEFAULT_HOURS)
     parser.add_argument(
-        "--borrow", action="store_true", help="also use idle GPUs; reclaim then deletes pods and their disks for good"
+        "--borrow",
+        action="store_true",
+        help="also use idle GPUs; if they are reclaimed, Kueue deletes the launch's pods and their disks for good",
     )
 
 

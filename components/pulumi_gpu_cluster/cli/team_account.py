@@ -39,13 +39,13 @@ class Access:
     """A kubeconfig that was issued to a team."""
 
     kubeconfig: str = field(repr=False)
-    """Its text."""
+    """The kubeconfig, as YAML."""
     expiry: str
-    """A sentence on when it stops working."""
+    """A sentence that says when the token expires."""
 
 
 def add_hours_argument(parser: argparse.ArgumentParser, default: int) -> None:
-    """`args.hours` is None unless it is given."""
+    """Adds --hours. `default` is only for the help text: `args.hours` is None unless the flag is given."""
     text = f"how long the team's token lasts (default: {default}; at most {MAX_HOURS})"
     parser.add_argument("--hours", type=_hours, metavar="N", help=text)
 
@@ -57,6 +57,7 @@ def _hours(text: str) -> int:
 
 
 def team_account(outputs: Outputs, name: str) -> TeamAccount:
+    """Reads a team's account from the outputs. Refuses a team that is unknown or has no account."""
     with expecting("list of teams"):
         teams = {**outputs["teams"]}
         if name not in teams:
@@ -68,7 +69,7 @@ def team_account(outputs: Outputs, name: str) -> TeamAccount:
 
 
 def issue(outputs: Outputs, team: TeamAccount, hours: int) -> Access:
-    """Asks for a token as the stack's administrator."""
+    """Issues a kubeconfig for a team, by requesting a token with the stack's admin kubeconfig."""
     try:
         with expecting("kubeconfig"):
             admin = portable_kubeconfig(secret_output(outputs, "kubeconfig"))
@@ -107,7 +108,7 @@ def _fix(error: KubeError) -> str:
 
 
 def _public_part(cluster: Object, server: str) -> Object:
-    """Without a login plugin's settings, or a password in an address."""
+    """The part of a kubeconfig's cluster entry that a team may see: no login plugin settings, and no passwords."""
     public = {"server": server} | {key: cluster[key] for key in _PUBLIC_CLUSTER_KEYS if key in cluster}
     if cluster.get("proxy-url"):
         public["proxy-url"] = re.sub(r"(?<=://).*@", "", cluster["proxy-url"])

@@ -1,4 +1,4 @@
-"""`gpu-cluster usage`: tells who held the GPUs, how the budgets stand, and what the idle GPUs have cost."""
+"""`gpu-cluster usage`: tells who used the GPUs, how the budgets stand, and what the idle GPUs have cost."""
 
 import argparse
 import sys
@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--to", dest="last", type=_day, metavar="DATE", help="the last day; default: today")
     parser.add_argument("--format", choices=FORMATS, default="text")
     files = parser.add_mutually_exclusive_group()
-    files.add_argument("--ledger", type=Path, metavar="FILE", help="read a saved ledger, and no cluster")
+    files.add_argument("--ledger", type=Path, metavar="FILE", help="read a saved ledger instead of a cluster")
     files.add_argument("--save", type=Path, metavar="FILE", help="also save the whole ledger to this new file")
 
 
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     except KubeError:
         raise Refusal(Problem("", "the ledger is damaged", "read an earlier saved copy with --ledger")) from None
     sys.stdout.write(FORMATS[args.format](report))
-    if args.format == "csv":  # which has no place for them
+    if args.format == "csv":  # CSV has no place for remarks
         for remark in remarks(report):
             print(remark, file=sys.stderr)
     return 0

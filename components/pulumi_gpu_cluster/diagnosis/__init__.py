@@ -1,1 +1,4 @@
-"""Why a node's GPUs cannot be scheduled. The readiness gate and `doctor` share it. Only reads; imports no Pulumi."""
+"""Finds out why a node's GPUs cannot be scheduled, for the readiness gate and `doctor`.
+
+It only reads from the cluster, and imports no Pulumi.
+"""

@@ -79,13 +79,16 @@ class Finding:
 
 
 def group_findings(causes: Iterable[NodeCause]) -> list[Finding]:
-    """One finding for each distinct cause."""
+    """Groups the nodes by cause, into one finding for each distinct cause."""
     by_cause = group_by(causes, lambda each: each[1])
     return [Finding(cause, [node for node, _ in group if node]) for cause, group in by_cause.items()]
 
 
 def with_log(cluster: Snapshot, finding: Finding) -> Finding:
-    """When a plugin offers no GPUs, only its log shows whether the driver or the kubelet is at fault."""
+    """Adds the log of the cause's pod to a finding, and corrects the cause if the log shows another.
+
+    When a plugin offers no GPUs, only its log shows whether the driver or the kubelet is at fault.
+    """
     cause = finding.cause
     log = cluster.log(cause.pod) if cause.pod else ""
     if cause.id == "zero-gpus" and _NOT_REGISTERED.search(log):
@@ -96,5 +99,5 @@ def with_log(cluster: Snapshot, finding: Finding) -> Finding:
 
 
 def format_counts(devices: dict[str, int]) -> str:
-    """As in "8 amd.com/gpu". Resources at zero are left out."""
+    """Formats device counts, as in "8 amd.com/gpu". Resources at zero are left out."""
     return ", ".join(f"{count} {name}" for name, count in devices.items() if count)

@@ -70,17 +70,17 @@ class Kube:
             raise
 
     def get(self, path: str, headers: dict[str, str] | None = None, **params: Any) -> Object | None:
-        """The object, or None on a 404."""
+        """Gets one object. Returns None on a 404."""
         response = self._request_or_none("GET", path, params=params, headers=headers)
         return self._parse_object(response) if response else None
 
     def text(self, path: str, **params: Any) -> str:
-        """The response body, or nothing on a 404."""
+        """Gets the response body as text. Returns an empty string on a 404."""
         response = self._request_or_none("GET", path, params=params)
         return response.text if response else ""
 
     def list(self, path: str, headers: dict[str, str] | None = None, **params: Any) -> Iterator[Object]:
-        """Every item, page by page. Nothing if the cluster does not have the resource type."""
+        """Yields every item, page by page. Yields nothing if the cluster does not have the resource type."""
         params = {"limit": 250, **params}
         while page := self.get(path, headers, **params):
             yield from page.get("items") or ()
@@ -93,16 +93,18 @@ class Kube:
         return self._parse_object(self.request("POST", path, json=body))
 
     def patch(self, path: str, body: Object) -> Object | None:
-        """A JSON merge patch; None where the object is gone."""
+        """Applies a JSON merge patch, and returns the object. Returns None if the object is gone."""
         headers = {"Content-Type": "application/merge-patch+json"}
         response = self._request_or_none("PATCH", path, json=body, headers=headers)
         return self._parse_object(response) if response else None
 
     def delete(self, path: str, **params: Any) -> None:
+        """Deletes an object. An object that is already gone is not an error."""
         self._request_or_none("DELETE", path, params=params)
 
 
 def refuses_credentials(kubeconfig: str, context: str | None = None) -> bool:
+    """Whether the API server answers this kubeconfig with a 401. Any other failure gives False."""
     try:
         with Kube(kubeconfig, context, timeout=5) as kube:
             kube.request("GET", "/api")

@@ -17,7 +17,7 @@ _LOADING = threading.Lock()  # the loader shares key files between threads, and 
 
 
 def _unusable(reason: str) -> KubeError:
-    """`reason` must not quote the kubeconfig."""
+    """The error for a kubeconfig that cannot be used. `reason` must not quote the kubeconfig, which holds secrets."""
     return KubeError(f"the kubeconfig is not usable: {reason}", 400)
 
 
@@ -65,18 +65,18 @@ class Connection:
         return self._http.request(method, path, headers=encoded, extensions=extensions, **options)
 
     def redact(self, text: str) -> str:
-        """A proxy's error page may echo the request."""
+        """Removes the bearer token from a text, since a proxy's error page may echo the request."""
         token = self._authorization()[1:]
         return text.replace(token[0], "***") if token else text
 
     def _authorization(self) -> list[str]:
-        """The scheme and the token, which kubectl takes with any white space around it."""
-        header: str = next(iter(self._settings.api_key.values()), "")  # its key differs between releases
+        """The scheme and the token of the Authorization header, without the white space that kubectl also ignores."""
+        header: str = next(iter(self._settings.api_key.values()), "")  # the key differs between client versions
         return header.strip().split(maxsplit=1)
 
 
 def _with_schemes(document: dict[str, Any]) -> dict[str, Any]:
-    """kubectl takes a server with no scheme for https where there are TLS settings."""
+    """Adds a scheme to each server address that has none, as kubectl does: https with TLS settings, else http."""
     for entry in document["clusters"]:
         cluster = entry["cluster"]
         if "://" not in cluster.get("server", "://"):
@@ -86,6 +86,7 @@ def _with_schemes(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _impersonation(document: dict[str, Any], name: str | None) -> list[tuple[str, str]]:
+    """The Impersonate-User and Impersonate-Group headers for a kubeconfig user's `as` and `as-groups`."""
     user = next((entry.get("user") for entry in document.get("users") or () if entry["name"] == name), None) or {}
     groups = [("Impersonate-Group", group) for group in user.get("as-groups", ())]
     return [("Impersonate-User", user["as"]), *groups] if user.get("as") else []
@@ -103,7 +104,10 @@ def _tls(settings: Any) -> ssl.SSLContext:
 
 
 def _proxy_from_environment(url: httpx.URL) -> str | None:
-    """By Go's rules, which unlike httpx's ignore ALL_PROXY, spare loopback, and take ranges in NO_PROXY."""
+    """The proxy for a URL from HTTPS_PROXY, HTTP_PROXY and NO_PROXY, by the rules that kubectl follows.
+
+    Unlike httpx's rules, they ignore ALL_PROXY, never proxy loopback, and accept address ranges in NO_PROXY.
+    """
     proxies = getproxies_environment()
     exempt = ["localhost", "127.0.0.0/8", "::1", *proxies.get("no", "").lower().split(",")]
     proxy = proxies.get(url.scheme)

@@ -26,7 +26,7 @@ def single_kubeconfig(name: str, cluster: Object, user: Object, user_name: str =
 
 
 def portable_kubeconfig(kubeconfig: str, context: str | None = None, directory: Path = Path()) -> Object:
-    """One context, with the files that it names read in, like `kubectl config view --minify --flatten`."""
+    """Narrows a kubeconfig to one context and embeds its files, like `kubectl config view --minify --flatten`."""
     try:
         document = yaml.safe_load(kubeconfig)
         named = {
@@ -55,7 +55,10 @@ def portable_kubeconfig(kubeconfig: str, context: str | None = None, directory: 
 
 
 def merged_kubeconfig(named: Path | None) -> str:
-    """The named file, or the ambient ones as kubectl merges them: the first to define a name wins."""
+    """Reads the named kubeconfig, or else merges those of $KUBECONFIG or ~/.kube/config as kubectl does.
+
+    The first file to define a name wins.
+    """
     listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
     if named:
         files = [named]

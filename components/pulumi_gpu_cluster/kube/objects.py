@@ -23,7 +23,7 @@ def name_of(item: Object) -> str:
 
 
 def namespace_of(item: Object) -> str:
-    """Empty for an object that is in none."""
+    """The object's namespace; empty for a cluster-scoped object."""
     return str(item["metadata"].get("namespace", ""))
 
 
@@ -49,12 +49,12 @@ def labels_of(item: Object) -> dict[str, str]:
 
 
 def conditions_of(item: Object) -> dict[str, Object]:
-    """By type."""
+    """The object's status conditions, by type."""
     return {each["type"]: each for each in item.get("status", {}).get("conditions") or ()}
 
 
 def true_conditions(item: Object) -> dict[str, Object]:
-    """Those that hold, by type."""
+    """The object's status conditions that are True, by type."""
     return {kind: each for kind, each in conditions_of(item).items() if each["status"] == "True"}
 
 

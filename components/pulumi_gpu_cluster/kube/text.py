@@ -10,5 +10,5 @@ def sanitize(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    """A message from the cluster, as one short line that is safe to print."""
+    """Shortens a message from the cluster to one line that is safe to print."""
     return sanitize(" ".join(text.split()))[:400]

@@ -1,4 +1,4 @@
-"""The volume claims and the ledger in a cluster, which no `pulumi up` may delete."""
+"""Finds the data in a cluster that no `pulumi up` may delete: PersistentVolumeClaims and the meter's ledger."""
 
 import os
 from collections.abc import Callable
@@ -23,13 +23,13 @@ def volume_claims(kube: Kube, namespace: str | None = None) -> str:
 
 
 def cluster_data(kube: Kube) -> str:
-    """Names the claims and the ledger that a cluster holds, for a message. Empty if it holds neither."""
+    """Names the cluster's PersistentVolumeClaims and ledger, for a message. Empty if it has neither."""
     ledger = "the ledger" if kube.get(f"{CONFIG_MAPS}/{LEDGER}") else ""
     return " and ".join(filter(None, [volume_claims(kube), ledger]))
 
 
 def cluster_loss(connect: Callable[[], Kube], key: str) -> Problem | None:
-    """Why the edit of `key`, which deletes this cluster, must be refused."""
+    """The problem that refuses an edit of `key` which would delete this cluster. None if the edit may go ahead."""
     fix = "undo the edit; or run `pulumi destroy`, which keeps the volumes and saves the ledger, and then `pulumi up`"
     try:
         with connect() as kube:

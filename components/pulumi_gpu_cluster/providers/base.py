@@ -17,9 +17,9 @@ Properties = dict[str, Any]
 
 
 class Provider(dynamic.ResourceProvider):
-    """Stateless: credentials are read when a call needs them, so the pickled provider holds no secret.
+    """The base class of the dynamic providers. By default, an update only records the new inputs.
 
-    Unless a subclass says otherwise, changed inputs are an update that only records them.
+    A provider is stateless and reads credentials when a call needs them, so the pickled provider holds no secret.
     """
 
     serialize_as_secret_always = False
@@ -37,14 +37,14 @@ class Provider(dynamic.ResourceProvider):
 
 
 class RepeatedStep(Provider):
-    """Something that is done or waited for, and for which an update does the same as a create."""
+    """A provider for an action or a wait that runs on create, and again on every update."""
 
     def update(self, _id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
         return dynamic.UpdateResult(self.create(news).outs)
 
 
 class OneTimeStep(Provider):
-    """Something that is done on create, and that no edit repeats."""
+    """A provider for an action that runs on create, and that no edit repeats."""
 
     def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
         return dynamic.DiffResult(changes=False)
@@ -57,7 +57,7 @@ def _describe_failure() -> str:
 
 
 def changed(olds: Properties, news: Properties) -> list[str]:
-    """The inputs that differ, or may once they are known."""
+    """The keys of the inputs that differ, or that may differ once their values are known."""
     return [key for key in news if not key.startswith("__") and olds.get(key) != news[key]]
 
 
@@ -66,7 +66,7 @@ def without(props: Properties, *keys: str) -> Properties:
 
 
 def failures(problems: Iterable[Problem], hint: str = "") -> Iterator[dynamic.CheckFailure]:
-    """For `check`: logs the warnings, and yields the errors, each followed by `hint`."""
+    """Turns problems into the result of `check`: logs the warnings, and yields the errors with `hint` appended."""
     for problem in problems:
         if problem.warning:
             pulumi.log.warn(str(problem))

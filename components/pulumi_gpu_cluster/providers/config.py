@@ -1,4 +1,7 @@
-"""Reads the stack file from a dynamic provider. A destroy gives providers only the config of the last `pulumi up`."""
+"""Reads the current stack file from a dynamic provider.
+
+During a destroy, Pulumi gives providers only the config of the last `pulumi up`.
+"""
 
 import json
 import subprocess
@@ -8,7 +11,7 @@ from typing import Any
 def present_config(stack: str, key: str) -> Any:
     """The mapping under `gpu-cluster:<key>` in the stack file now. None if the key is unset, or Pulumi cannot say.
 
-    `stack` is the name that `state.stored.stack_name` gave the program, since a provider is told of none.
+    `stack` is the name that `state.stored.stack_name` gave the program, since Pulumi does not tell a provider.
     """
     command = ["pulumi", "config", "get", f"gpu-cluster:{key}", f"--stack={stack}", "--json", "--non-interactive"]
     try:

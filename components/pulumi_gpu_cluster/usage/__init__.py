@@ -1,1 +1,1 @@
-"""What `gpu-cluster usage` makes of the meter's ledger."""
+"""Turns the meter's ledger into the report of `gpu-cluster usage`."""

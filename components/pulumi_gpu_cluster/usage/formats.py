@@ -19,13 +19,13 @@ _BY_TEAM, _BY_POOL, _BY_DAY = attrgetter("team"), attrgetter("pool"), attrgetter
 
 
 def _by_team(report: UsageReport) -> dict[str, list[Row]]:
-    """With the teams that held nothing, and without the idle GPUs."""
+    """The report's rows by team, including the teams that used no GPU and leaving out the idle GPUs."""
     held = grouped((row for row in report.rows if row.team != IDLE), _BY_TEAM)
     return {team: [] for team in report.teams} | held
 
 
 def remarks(report: UsageReport) -> Iterator[str]:
-    """What the figures lack."""
+    """Yields a line for each thing that the figures leave out, such as a gap in the metering."""
     if report.stalled:
         yield f"stalled: nothing is counted after {clock_text(report.counted_until, report.zone)}"
     if report.first_kept and report.first.isoformat() < report.first_kept:
@@ -49,7 +49,7 @@ def as_text(report: UsageReport) -> str:
 def _team_table(report: UsageReport) -> str:
     table = [["TEAM", "GPU-HOURS", "VRAM-GB-HOURS", "USD", "BUDGET NOW"]]
     for team, rows in _by_team(report).items():
-        first, *more = [_against(each) for each in report.budgets.get(team, ())] or [""]
+        first, *more = [_budget_cell(each) for each in report.budgets.get(team, ())] or [""]
         table += [[team, *_cells(rows), first], *(["", "", "", "", each] for each in more)]
     for pool, rows in grouped((row for row in report.rows if row.team == IDLE), _BY_POOL).items():
         table.append([f"(idle in {pool})", *_cells(rows), ""])
@@ -61,7 +61,8 @@ def _cells(rows: Sequence[Row]) -> list[str]:
     return [f"{gpu_hours:,.2f}", f"{vram_gb_hours:,.0f}", f"{usd:,.2f}"]
 
 
-def _against(standing: Standing) -> str:
+def _budget_cell(standing: Standing) -> str:
+    """Formats how much of one budget is spent, as in "40% of 1,000 USD a month"."""
     limit = f"{standing.limit:,.10g} {UNITS[standing.measure]} a {standing.period}"
     return f"{int(standing.fraction * 100)}% of {limit}"  # rounded down, so that 100% means spent
 
@@ -80,14 +81,14 @@ def _day_table(report: UsageReport) -> str:
 
 
 def _aligned(table: Sequence[Sequence[str]]) -> str:
-    """All columns but the first and the last are numbers."""
+    """Lays out a table, with the numbers in all columns but the first and the last aligned to the right."""
     first, *widths, _ = (max(map(len, column)) for column in zip(*table, strict=True))
     lines = ("   ".join([name.ljust(first), *map(str.rjust, cells, widths), last]) for name, *cells, last in table)
     return "\n".join(line.rstrip() for line in lines)
 
 
 def as_csv(report: UsageReport) -> str:
-    """A name starts with a letter or a bracket, so no spreadsheet takes one for a formula."""
+    """Formats the report as CSV. Names start with a letter or a bracket, so no spreadsheet reads one as a formula."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["day", "team", "pool", *MEASURES])
@@ -126,6 +127,7 @@ def _amounts(rows: Sequence[Row]) -> dict[str, object]:
 
 
 def _broken_down(rows: Sequence[Row]) -> dict[str, object]:
+    """The rows' totals, with the totals of each pool and each day."""
     pools = {pool: _amounts(each) for pool, each in grouped(rows, _BY_POOL).items()}
     days = {day: _amounts(each) for day, each in grouped(rows, _BY_DAY).items()}
     return _amounts(rows) | {"pools": pools, "days": days}

@@ -14,11 +14,11 @@ from ..in_cluster.meter.ledger import STALLED_SECONDS, Amounts, Day, total
 from ..in_cluster.meter.periods import date_at, first_of_month
 
 IDLE = "(idle)"
-"""In place of a team, for the GPUs that nobody held."""
+"""The team name in the rows of GPUs that nobody used."""
 
 
 class Row(NamedTuple):
-    """What one team held of one pool on one day."""
+    """One team's use of one pool on one day."""
 
     day: str
     team: str
@@ -35,24 +35,27 @@ class UsageReport:
     zone: ZoneInfo
     rows: list[Row]
     teams: list[str]
-    """The stack's teams, whether they held anything or not."""
+    """The stack's teams, whether or not they used any GPU."""
     budgets: dict[str, list[Standing]]
-    """By team, for the periods that are running, whatever the range."""
+    """Each team's budgets in their current periods, whatever the report's range of dates."""
     holds: dict[str, str]
-    """By namespace, why it can start no GPU work."""
+    """The reason for each hold, by namespace. A namespace on hold can start no GPU work."""
     gaps: list[tuple[int, int]]
-    """When no meter watched, within the range."""
+    """The start and end of each time in the range during which no meter ran."""
     unpriced: list[str]
     """The pools that were counted at no price on some day."""
     first_kept: str | None
     """The first day of the whole ledger."""
     counted_until: int
     stalled: bool
-    """Whether the ledger has stopped, so that it lacks the time since."""
+    """Whether the meter has stopped counting, so that the time after `counted_until` is missing."""
 
 
 def build_report(books: Books, now: float, first: date | None = None, last: date | None = None) -> UsageReport:
-    """By default it ends today, and starts with the month in which it ends."""
+    """Builds the report for the days from `first` to `last`.
+
+    By default `last` is today, and `first` is the first day of the month of `last`.
+    """
     ledger, settings = books.ledger, books.settings
     zone = ZoneInfo(ledger["timeZone"])
     today = date_at(now, zone)
@@ -81,6 +84,7 @@ def build_report(books: Books, now: float, first: date | None = None, last: date
 
 
 def _rows(name: str, day: Day) -> Iterator[Row]:
+    """Yields one day's rows: for each pool, each team's use and then the idle remainder."""
     for pool, had in sorted(day["nodes"].items()):
         teams = day["held"].get(pool, {})
         yield from (Row(name, team, pool, amounts) for team, amounts in sorted(teams.items()))
@@ -89,7 +93,7 @@ def _rows(name: str, day: Day) -> Iterator[Row]:
 
 
 def _joined(gaps: Iterable[list[int]]) -> list[tuple[int, int]]:
-    """The ledger splits a gap at midnight."""
+    """Joins gaps that touch, since the ledger splits a gap at midnight."""
     joined: list[tuple[int, int]] = []
     for start, end in sorted(gaps):
         joined.append((joined.pop()[0] if joined and joined[-1][1] == start else start, end))
@@ -97,6 +101,7 @@ def _joined(gaps: Iterable[list[int]]) -> list[tuple[int, int]]:
 
 
 def grouped(rows: Iterable[Row], key: Callable[[Row], str]) -> dict[str, list[Row]]:
+    """Groups rows by a key, in the keys' order."""
     return dict(sorted(group_by(rows, key).items()))
 
 

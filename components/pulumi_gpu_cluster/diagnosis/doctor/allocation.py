@@ -67,7 +67,7 @@ def _allocated_devices(cluster: Snapshot) -> set[Device]:
 
 
 def waiting_pods(cluster: Snapshot, rows: Sequence[NodeRow]) -> Iterator[WaitingPod]:
-    """Those that have waited longest first."""
+    """Yields the pods that wait for GPUs, the longest wait first."""
     largest, max_free = Counter[str](), Counter[str]()
     for row in rows:
         largest |= Counter(row.gpus)
@@ -83,7 +83,7 @@ def waiting_pods(cluster: Snapshot, rows: Sequence[NodeRow]) -> Iterator[Waiting
 
 
 def _requested_by_claims(cluster: Snapshot, gpu_pod: GpuPod) -> dict[str, int]:
-    """The GPUs that a pod's claims ask for, by DRA driver."""
+    """The GPUs that a pod's ResourceClaims request, by DRA driver."""
     requested = Counter[str]()
     with cluster.optional():
         for name in gpu_pod.claims:
@@ -100,6 +100,7 @@ def _requested_by_claims(cluster: Snapshot, gpu_pod: GpuPod) -> dict[str, int]:
 def _waiting_reason(
     cluster: Snapshot, gpu_pod: GpuPod, gpus: dict[str, int], largest: Counter[str], max_free: Counter[str]
 ) -> tuple[Reason, str]:
+    """Explains why a pod waits. `largest` and `max_free` are the most GPUs that any one node has, and has free."""
     pod = gpu_pod.pod
     detail = f": {one_line(pod.detail)}" if pod.detail else ""
     if pod.node:

@@ -1,4 +1,4 @@
-"""Whether the meter is at work, and whom it holds."""
+"""Checks that the meter is counting, and reports the namespaces that it has put on hold."""
 
 import time
 from collections.abc import Iterator
@@ -20,13 +20,13 @@ class MeterReport:
     age: int | None
     """Seconds since the moment up to which the ledger is counted; None if there is no ledger."""
     holds: dict[str, str]
-    """By namespace, why it can start no GPU work."""
+    """The reason for each hold, by namespace. A namespace on hold can start no GPU work."""
     failures: dict[str, str]
     """By namespace, why a hold could not be set or lifted."""
 
 
 def examine(cluster: Snapshot) -> MeterReport | None:
-    """None where there is no meter, or this kubeconfig may not know of one."""
+    """Reads the meter's state. Returns None if there is no meter, or this kubeconfig may not read its settings."""
     if not cluster.listed_if_allowed(CONFIG_MAPS, decode, fieldSelector=f"metadata.name={SETTINGS}"):
         return None
     found = cluster.listed_if_allowed(CONFIG_MAPS, decode, fieldSelector=f"metadata.name={LEDGER}")
@@ -40,6 +40,7 @@ def examine(cluster: Snapshot) -> MeterReport | None:
 
 
 def faults(meter: MeterReport) -> Iterator[Cause]:
+    """Reports a meter that has stalled, or else each hold that the meter failed to set or lift."""
     if meter.age is None or meter.age > STALLED_SECONDS:
         since = "yet" if meter.age is None else f"for {meter.age // 60} min"
         message = f"the meter has counted nothing {since}, so no hold is set or lifted"
@@ -47,5 +48,5 @@ def faults(meter: MeterReport) -> Iterator[Cause]:
         return
     for namespace, reason in meter.failures.items():
         message = f"the meter cannot set or lift the hold of {namespace}: {reason}"
-        fix = "see that Kueue runs, and restore the meter's rights with `pulumi up --refresh`"
+        fix = "see that Kueue runs, and restore the meter's permissions with `pulumi up --refresh`"
         yield Cause("metering", "hold-failed", message, fix, _LOGS)

@@ -1,4 +1,4 @@
-"""What keeps the teams' queues from working."""
+"""Finds the faults that keep the teams' queues from working."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,7 +15,10 @@ _RESTORE = "run `pulumi up --refresh`, which restores the stack's queues"
 
 
 def controller_fault(cluster: Snapshot) -> Cause | None:
-    """A Kueue that the stack did not install may be in any namespace."""
+    """Reports Kueue's controller if it has no ready pod.
+
+    Every namespace is searched, since a Kueue that the stack did not install may be in any.
+    """
     selector = "control-plane=controller-manager"
     controllers = cluster.all_pods(Pod.read, labelSelector=selector)
     pods = [pod for pod in controllers if "kueue" in str(pod)]
@@ -23,15 +26,16 @@ def controller_fault(cluster: Snapshot) -> Cause | None:
         return None
     message = (
         "Kueue's controller has no ready pod, so the teams can start no work, "
-        "and their use and its reasons are as Kueue last wrote them"
+        "and the use and the reasons for waiting that are shown here may be out of date"
     )
     if pods:
         return Cause("sharing", "kueue-down", message, "get its pod running", pods[0].command, pods[0])
-    fix = "scale its Deployment up, or run `pulumi up --refresh` if that is gone"
+    fix = "scale its Deployment up, or run `pulumi up --refresh` if the Deployment is gone"
     return Cause("sharing", "kueue-down", message, fix, f"kubectl describe deployment -n {KUEUE.namespace}")
 
 
 def queue_faults(cluster: Snapshot, queues: Sequence[TeamQueue]) -> Iterator[Cause]:
+    """Yields the faults of the teams' ClusterQueues, namespaces and LocalQueues, and of the stack's webhook."""
     for queue in queues:
         if queue.problem:
             message = f"the ClusterQueue of {queue.team} is not active: {queue.problem}"
@@ -62,7 +66,7 @@ def _label_faults(cluster: Snapshot, teams: Sequence[str]) -> Iterator[Cause]:
     for team in teams:
         if team not in labelled:
             message = f"there is no namespace {team} with the label {label}, so the team's work is not queued"
-            fix = "label it, or run `pulumi up --refresh` first if it is gone"
+            fix = "label the namespace; if it is gone, run `pulumi up --refresh` first"
             command = f"kubectl label namespace {team} {label} --overwrite"
             yield Cause("sharing", "namespace-not-queued", message, fix, command)
 

@@ -1,4 +1,4 @@
-"""Why work waits in a team's queue, in Kueue's words less those that say nothing."""
+"""Explains why work waits in a team's queue, from the useful parts of Kueue's message."""
 
 import re
 from typing import Literal
@@ -47,6 +47,7 @@ _BETWEEN_REMARKS = re.compile(
 
 
 def explain(work: QueuedWork, queue: TeamQueue) -> tuple[QueueReason, str]:
+    """The reason that a Workload waits, as an id and as a message."""
     remarks = [] if work.obstacle == work.eviction else _remarks(work)
     reason = _reason(work, queue, "; ".join(remarks))
     if reason != "no-pool":
@@ -58,8 +59,8 @@ def explain(work: QueuedWork, queue: TeamQueue) -> tuple[QueueReason, str]:
     return reason, "; ".join(map(one_line, filter(None, [*parts, *remarks]))) or "Kueue has given no reason yet"
 
 
-def _reason(work: QueuedWork, queue: TeamQueue, said: str) -> QueueReason:
-    reason: QueueReason = next((name for name, pattern in _REASONS.items() if re.search(pattern, said)), "pending")
+def _reason(work: QueuedWork, queue: TeamQueue, remarks: str) -> QueueReason:
+    reason: QueueReason = next((name for name, pattern in _REASONS.items() if re.search(pattern, remarks)), "pending")
     if not work.active:
         return "deactivated"
     if reason != "queue-missing" and (queue.held or queue.problem):  # Kueue calls both inactive, and not at once
@@ -71,6 +72,7 @@ def _reason(work: QueuedWork, queue: TeamQueue, said: str) -> QueueReason:
 
 
 def _remarks(work: QueuedWork) -> list[str]:
+    """Splits Kueue's message into its remarks on each flavor, and puts pools' names in place of the flavors'."""
     remarks = [each for each in dict.fromkeys(_BETWEEN_REMARKS.split(work.obstacle)) if each]
     if work.gpus:
         remarks = [each for each in remarks if NO_GPU_FLAVOR not in each] or remarks

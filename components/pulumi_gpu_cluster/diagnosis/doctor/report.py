@@ -20,10 +20,10 @@ class ShareRow:
     resource: str
     share: int
     used: int
-    """What Kueue has given to the team's work, running or about to."""
+    """The GPUs that Kueue has reserved for the team's work that runs or is about to."""
     borrowed: int
     lent: int
-    """Kueue does not say whose GPUs are borrowed: the unowned count first, then the teams' unused in proportion."""
+    """An estimate, as Kueue records no lender: GPUs of no team are lent first, then unused shares in proportion."""
     idle: int
 
 
@@ -38,7 +38,7 @@ class WaitingWork:
     """The name of Kueue's Workload."""
     gpus: dict[str, int]
     seconds: int
-    """How long it has waited."""
+    """How long the work has waited."""
     reason: QueueReason
     message: str
 
@@ -57,11 +57,11 @@ class SharingReport:
 
     shares: list[ShareRow]
     held: list[str]
-    """The teams whose queues admit nothing, on purpose."""
+    """The teams whose ClusterQueue is on hold, and so admits no work."""
     stale: bool | None = None
-    """Whether Kueue is down, so that all this is as it last wrote it; None if that may not be read."""
+    """Whether Kueue is down, so that this report may be out of date; None if its pods may not be read."""
     waiting: list[WaitingWork] = field(default_factory=list)
-    """The longest wait first."""
+    """The work that Kueue has not admitted, the longest wait first."""
     unqueued: list[UnqueuedPod] = field(default_factory=list)
 
 

@@ -1,4 +1,4 @@
-"""How the teams share the GPUs: who owns, uses and lends which, and whose work waits."""
+"""Reports how the teams share the GPUs: what each owns, uses, borrows and lends, and whose work waits."""
 
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -36,7 +36,7 @@ def examine(cluster: Snapshot, result: ClusterReport) -> Iterator[Cause]:
         if down:
             yield down
     except Forbidden:
-        result.unchecked.append("Whether Kueue runs, and so whether the teams' use and its reasons are current.")
+        result.unchecked.append("Whether Kueue runs, and so whether the teams' use and queues are up to date.")
     yield from queue_faults(cluster, queues)
     by_team = {queue.team: queue for queue in queues}
     work, unread = _work(cluster, by_team.keys())
@@ -55,7 +55,10 @@ def examine(cluster: Snapshot, result: ClusterReport) -> Iterator[Cause]:
 
 
 def _shows_queued_pods(cluster: Snapshot) -> bool:
-    """RBAC refuses a list whether or not the cluster has such objects, so only this tells that there may be queues."""
+    """Whether the cluster has a stack's pools and a pod that Kueue has admitted.
+
+    RBAC refuses a list whether or not the cluster has such objects, so a refused list is no sign of queues.
+    """
     with cluster.optional():
         has_pools = any(POOL_LABEL in node.labels for node in cluster.nodes)
         return has_pools and any(each.admitted_as for each in cluster.gpu_pods)
@@ -63,6 +66,7 @@ def _shows_queued_pods(cluster: Snapshot) -> bool:
 
 
 def _unowned(cluster: Snapshot) -> Gpus:
+    """The GPUs that no team owns, which are the Cohort's own quota."""
     ours = f"metadata.name={COHORT}"
     with cluster.optional():
         return sum(cluster.listed("cohorts.kueue.x-k8s.io", f"{_KUEUE}/cohorts", quota_of, fieldSelector=ours), Gpus())
@@ -70,6 +74,7 @@ def _unowned(cluster: Snapshot) -> Gpus:
 
 
 def _shares(queues: Sequence[TeamQueue], unowned: Gpus) -> Iterator[ShareRow]:
+    """Yields a row for each team in each pool, and one for the pool's GPUs that no team owns."""
     for key in sorted({*unowned, *(key for queue in queues for key in queue.share + queue.used)}):
         borrowed = [max(queue.used[key] - queue.share[key], 0) for queue in queues]
         unused = [max(queue.share[key] - queue.used[key], 0) for queue in queues]
@@ -84,7 +89,7 @@ def _shares(queues: Sequence[TeamQueue], unowned: Gpus) -> Iterator[ShareRow]:
 
 
 def _work(cluster: Snapshot, teams: Collection[str]) -> tuple[list[QueuedWork], list[str]]:
-    """The teams' work, and the teams whose work may not be read. A member may read only that of their own."""
+    """The teams' Workloads, and the teams whose Workloads may not be read. A member may read only their team's."""
 
     def read(item: Object) -> QueuedWork | None:
         return QueuedWork.read(item) if item["metadata"]["namespace"] in teams else None
@@ -98,14 +103,17 @@ def _work(cluster: Snapshot, teams: Collection[str]) -> tuple[list[QueuedWork], 
 
 
 def _gated(cluster: Snapshot, waiting: Sequence[QueuedWork]) -> set[str]:
-    """The pods whose wait this work explains, as namespace/name."""
+    """The pods, as namespace/name, that a scheduling gate holds back for one of these waiting Workloads."""
     owners = {(each.namespace, name) for each in waiting for _, name in each.owners}
     pods = [each.pod for each in cluster.gpu_pods if each.gates]
     return {str(pod) for pod in pods if {(pod.namespace, pod.name), (pod.namespace, pod.owner)} & owners}
 
 
 def _unqueued(cluster: Snapshot, work: Sequence[QueuedWork]) -> Iterator[UnqueuedPod]:
-    """A pod's labels do not tell, since they outlast its Workload when sharing is turned off and on."""
+    """Yields the GPU pods that belong to none of these Workloads.
+
+    A pod's labels do not show this, since they outlast its Workload when sharing is turned off and on.
+    """
     counted = {(each.namespace, each.name) for each in work}
     pools = {node.name: node.labels.get(POOL_LABEL, "") for node in cluster.nodes}
     for each in cluster.gpu_pods:

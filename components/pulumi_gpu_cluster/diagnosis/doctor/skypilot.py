@@ -13,6 +13,7 @@ _PARTITION_LABELS = (AMD_PROFILE_LABEL, MODE_LABEL)
 
 
 def label_faults(cluster: Snapshot, usable: Sequence[Node]) -> Iterator[tuple[str, Cause]]:
+    """Reports each node whose SkyPilot label is not lower case, and each usable node that needs one and has none."""
     for node in cluster.nodes:
         value = node.labels.get(SKYPILOT_LABEL, "")
         if value != value.lower():
@@ -31,13 +32,17 @@ def label_faults(cluster: Snapshot, usable: Sequence[Node]) -> Iterator[tuple[st
 
 
 def _has_whole_amd_gpus(node: Node) -> bool:
-    """SkyPilot knows NVIDIA's GPUs by NVIDIA's own labels, and cannot use slices or Intel's."""
+    """Whether the node offers unpartitioned AMD GPUs, the only kind that needs the label.
+
+    SkyPilot finds NVIDIA's GPUs by NVIDIA's own labels, and cannot use partitions or Intel's GPUs.
+    """
     modes = " ".join(node.labels.get(key, "") for key in _PARTITION_LABELS).lower()
     is_partitioned = any(mode in modes for mode, slices in AMD_SLICES.items() if slices > 1)
     return bool(node.allocatable.get(AMD.resource)) and not is_partitioned
 
 
 def _is_in_use(cluster: Snapshot) -> bool:
+    """Whether a node's label or a ServiceAccount shows that SkyPilot uses this cluster."""
     if any(SKYPILOT_LABEL in node.labels for node in cluster.nodes):
         return True
     with cluster.optional():

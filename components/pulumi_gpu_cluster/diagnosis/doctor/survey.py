@@ -20,6 +20,7 @@ _AT_ZERO = "No node shows a sign of a GPU. That is expected only while every poo
 
 
 def survey(cluster: Snapshot, with_skypilot: bool = True) -> ClusterReport:
+    """Runs every check of `doctor`, and returns the report."""
     result, causes = ClusterReport(), list[NodeCause]()
     with suppress(Forbidden):
         causes += _check_gpu_nodes(cluster, result)
@@ -70,6 +71,7 @@ def _examine(cluster: Snapshot, node: Node, vendor: str, result: ClusterReport) 
 
 
 def _check_gpu_nodes(cluster: Snapshot, result: ClusterReport) -> Iterator[NodeCause]:
+    """Diagnoses each node that has a firm sign of GPUs, or a GPU taint that hides it from discovery."""
     unseen = []
     for node in cluster.nodes:
         vendor = recognition.vendor_of(cluster, node)
@@ -90,7 +92,7 @@ def _check_gpu_nodes(cluster: Snapshot, result: ClusterReport) -> Iterator[NodeC
 
 
 def _check_other_nodes(cluster: Snapshot, result: ClusterReport) -> Iterator[NodeCause]:
-    """Where no node shows a vendor's GPUs though its software is installed, weaker signs count."""
+    """Diagnoses nodes with only a weak sign of GPUs, for each vendor whose GPUs no node shows."""
     requested = {_vendor(name) for pod in result.waiting if pod.reason == "not-offered" for name in pod.gpus}
     absent = [vendor for vendor in VENDORS if not any(row.vendor == vendor for row in result.nodes)]
     # Beside another vendor's GPUs, a plugin that runs everywhere and finds nothing is no surprise.
@@ -142,7 +144,7 @@ def _add_driver_notes(cluster: Snapshot, nodes: Sequence[Node], result: ClusterR
 
 
 def _never_offered(waiting: Sequence[WaitingPod]) -> Iterator[NodeCause]:
-    """For when no fault explains why pods wait for a resource that no node has."""
+    """Reports pods that wait for a resource that no node offers. It is used only if no other fault explains them."""
     unserved = [pod for pod in waiting if pod.reason == "not-offered"]
     for reason, pods in group_by(unserved, lambda pod: pod.message.partition(";")[0]).items():
         message = f"{reason}, and none is being added for {some([str(pod) for pod in pods])}"
@@ -155,4 +157,5 @@ def _never_offered(waiting: Sequence[WaitingPod]) -> Iterator[NodeCause]:
 
 
 def _vendor(resource: str) -> str | None:
+    """The vendor of an extended resource or of a DRA driver."""
     return next((each.name for each in VENDORS.values() if each.dra_driver == resource), vendor_of_resource(resource))

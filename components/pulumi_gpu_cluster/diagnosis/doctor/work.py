@@ -18,7 +18,7 @@ _REVISION = "deployment.kubernetes.io/revision"
 _CANNOT_START = ("InvalidImageName", "CreateContainerConfigError")
 _CANNOT_PULL = ("not found", "unauthorized", "denied")
 _FIXES: dict[Kind, str] = {
-    "volume": "run `pulumi up`, which binds a deleted claim to its storage again, or says what the class lacks",
+    "volume": "run `pulumi up`, which binds a deleted claim to its storage again, or says what the StorageClass lacks",
     "service": "correct its image, model, arguments or secrets, and run `pulumi up`",
     "prefetch": "correct the image, or give its registry a login",
 }
@@ -30,7 +30,7 @@ class WorkRow(Namespaced):
 
     kind: Kind
     state: State
-    """`failing` is a fault that lasts until someone mends it. A job that has `failed` is over, and is none."""
+    """`failing` is a fault that lasts until someone fixes it. A job that has `failed` is over, and is not a fault."""
     message: str
     command: str
     """The kubectl command to run next."""
@@ -44,6 +44,7 @@ class WorkRow(Namespaced):
 
 
 def work_rows(cluster: Snapshot) -> Iterator[WorkRow]:
+    """Yields a row for each volume, job, service and prefetch that the kubeconfig may list."""
     kinds: list[tuple[str, str, str, Callable[[Snapshot, Object], WorkRow]]] = [
         ("/api/v1", "persistentvolumeclaims", VOLUME_LABEL, volume_row),
         ("/apis/batch/v1", "jobs", JOB_LABEL, _job_row),
@@ -71,12 +72,13 @@ def _describe(pod: Pod) -> str:
 
 
 def _is_stuck(pod: Pod) -> bool:
-    """One crash may be bad luck, and a registry may be down for a while."""
+    """Whether a pod will not start until someone fixes it. One crash, or a registry's outage, does not count."""
     is_refused = "Image" in pod.state and any(words in pod.detail.lower() for words in _CANNOT_PULL)
     return (pod.failed and pod.restarts >= 2) or pod.state in _CANNOT_START or is_refused
 
 
 def volume_row(cluster: Snapshot, claim: Object) -> WorkRow:
+    """The state of a volume, from its PersistentVolumeClaim."""
     row = partial(_row, claim, "volume", "pvc")
     phase, asked = claim["status"]["phase"], value_at(claim, "spec.resources.requests.storage")
     size = value_at(claim, "status.capacity.storage")
@@ -92,7 +94,7 @@ def volume_row(cluster: Snapshot, claim: Object) -> WorkRow:
         return row("failing", failures[-1])
     if phase == "Bound":
         return row("ready", f"{size}, bound; {asked} is asked for")
-    return row("waiting", f"no driver has made its {asked} yet")
+    return row("waiting", f"no storage driver has provisioned its {asked} yet")
 
 
 def _job_row(cluster: Snapshot, job: Object) -> WorkRow:
@@ -100,7 +102,7 @@ def _job_row(cluster: Snapshot, job: Object) -> WorkRow:
     conditions, ranks = true_conditions(job), job["spec"]["completions"]
     failure = conditions.get("Failed") or conditions.get("FailureTarget")
     if "Complete" in conditions:
-        return row("done", f"all {ranks} ranks have ended well")
+        return row("done", f"all {ranks} ranks have succeeded")
     if job["spec"].get("suspend") and not failure:  # Kueue also suspends one that has failed for a lost node
         return row("waiting", "it is queued or held, and has no GPU")
     pods = [pod for pod in _pods(cluster, job, JOB_LABEL) if pod.owner == name_of(job)]
@@ -110,7 +112,7 @@ def _job_row(cluster: Snapshot, job: Object) -> WorkRow:
             return row("failed", failure["message"])
         if first:
             return row("failed", f"a rank failed: {first.name}: {first.detail[-300:]}", first)
-        return row("failed", "a rank was lost: its pod was deleted or evicted, or its node went")
+        return row("failed", "a rank was lost: its pod was deleted or evicted, or its node was removed")
     running = sum(pod.state == "Running" for pod in pods)
     if running == ranks:
         return row("running", f"all {ranks} ranks run")
@@ -120,6 +122,7 @@ def _job_row(cluster: Snapshot, job: Object) -> WorkRow:
 
 
 def service_row(cluster: Snapshot, deployment: Object) -> WorkRow:
+    """The state of a service, from its Deployment."""
     row = partial(_row, deployment, "service", "deployment")
     status, wanted = deployment["status"], deployment["spec"]["replicas"]
     if status.get("observedGeneration") != deployment["metadata"]["generation"]:
@@ -128,11 +131,11 @@ def service_row(cluster: Snapshot, deployment: Object) -> WorkRow:
     if all(status.get(count, 0) == wanted for count in ("replicas", "updatedReplicas", "readyReplicas")):
         return row("ready", ready)
     unready = [pod for pod in _pods(cluster, deployment, SERVICE_LABEL) if not pod.ready]
-    # In a rollout, the pods that crash may be those that the edit is to mend.
+    # In a rollout, the pods that crash may be the old ones, which the edit fixes.
     stuck = next((pod for pod in unready if _is_stuck(pod) and pod.owner == _newest_set(cluster, deployment)), None)
     if stuck:
-        last_words = "".join(cluster.log(stuck).splitlines()[-1:])
-        message = f"{_describe(stuck)}{f'; its log ends: {last_words}' if last_words else ''}"
+        last_line = "".join(cluster.log(stuck).splitlines()[-1:])
+        message = f"{_describe(stuck)}{f'; its log ends: {last_line}' if last_line else ''}"
         return row("failing", message, stuck)
     pod = next(iter(unready), None)
     why = _describe(pod) if pod else true_conditions(deployment).get("ReplicaFailure", {}).get("message", "rolling out")
@@ -140,7 +143,7 @@ def service_row(cluster: Snapshot, deployment: Object) -> WorkRow:
 
 
 def _newest_set(cluster: Snapshot, deployment: Object) -> str | None:
-    """The name of the ReplicaSet of its present template."""
+    """The name of the ReplicaSet that has the Deployment's current pod template."""
     metadata = deployment["metadata"]
     path = f"/apis/apps/v1/namespaces/{metadata['namespace']}/replicasets"
     selector = f"{SERVICE_LABEL}={metadata['name']}"

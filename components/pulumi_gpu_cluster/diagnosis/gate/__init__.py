@@ -1,1 +1,1 @@
-"""Judges and waits for one pool, for the readiness gate."""
+"""Checks one pool and waits for it, for the readiness gate."""

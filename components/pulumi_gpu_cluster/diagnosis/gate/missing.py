@@ -1,4 +1,4 @@
-"""Why a pool has too few nodes."""
+"""Explains why a pool has too few nodes."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,6 +18,7 @@ from .expectation import Expectation
 
 
 def missing_nodes(cluster: Snapshot, want: Expectation, present: int, max_nodes: int) -> list[NodeCause]:
+    """The causes of a pool having only `present` nodes. At most `max_nodes` nodes outside the pool are diagnosed."""
     key = f"pools.{want.pool}"
     message, command = f"the pool has {present} of its {want.min_nodes} nodes", f"kubectl get nodes -L {POOL_LABEL}"
     if not want.pci_ids:
@@ -39,7 +40,10 @@ def missing_nodes(cluster: Snapshot, want: Expectation, present: int, max_nodes:
 
 
 def _unlabelled(cluster: Snapshot, selected: Sequence[Node], want: Expectation) -> Iterator[NodeCause]:
-    """On an existing cluster the pool's label comes from discovery, so a missing node may be there without it."""
+    """Yields each node that may belong in the pool but lacks its label, with the cause.
+
+    On an existing cluster the pool's label comes from Node Feature Discovery, so a missing node may only be unlabelled.
+    """
     workers = [node for node in selected if not is_system(node)] or selected
     markers = [each for each in cluster.daemon_sets() if want.selector and each.node_selector == want.selector]
     for node in workers:
@@ -50,7 +54,7 @@ def _unlabelled(cluster: Snapshot, selected: Sequence[Node], want: Expectation) 
             yield node.name, replace(cause, message=f"{cause.message}, so any GPUs there go unseen")
         elif want.selector or operands.shows_pci_vendor(node, VENDORS[want.vendor].pci_id):
             if markers:
-                what = "the pool's marker"
+                what = "the DaemonSet that marks the pool's nodes"
                 cause = operands.not_running(cluster, node, "discovery", what, markers, "its tolerations")
             yield node.name, cause or operands.check_discovery(cluster, node) or _other_gpus(node, want)
 

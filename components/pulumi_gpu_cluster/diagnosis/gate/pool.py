@@ -1,4 +1,4 @@
-"""Whether a pool offers what it should, and if not, why."""
+"""Checks whether a pool offers the GPUs that it should, and finds the cause if it does not."""
 
 import re
 import time
@@ -19,6 +19,7 @@ from .expectation import Expectation
 from .missing import missing_nodes
 
 JOINING_SECONDS = 1800
+"""How long a new node of a working, autoscaled pool may take to offer GPUs before the gate waits for it."""
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,14 @@ class PoolStatus:
 
 
 def assess(cluster: Snapshot, want: Expectation, max_nodes: int) -> PoolStatus:
-    """Checks the pool's nodes in its snapshot, and diagnoses `max_nodes` of those that are not usable."""
+    """Checks the pool's nodes in a snapshot, and diagnoses up to `max_nodes` of the unusable ones."""
     nodes = sorted((node for node in cluster.peers if not node.leaving), key=lambda node: (node.created, node.name))
     offering = [node for node in nodes if node.allocatable.get(want.resource) == want.devices]
     rest = [node for node in nodes if node.allocatable.get(want.resource) != want.devices]
     has_enough = want.autoscaled and len(offering) >= max(want.min_nodes, 1)
 
     def is_joining(node: Node) -> bool:
-        """The autoscaler may add nodes for ever, so those still on their way do not hold up a working pool."""
+        """Whether a node is new and may be skipped, since an autoscaler may never stop adding nodes."""
         return has_enough and not node.gpus(want.vendor) and time.time() - node.created < JOINING_SECONDS
 
     joining = [node for node in rest if is_joining(node)]
@@ -64,7 +65,10 @@ def assess(cluster: Snapshot, want: Expectation, max_nodes: int) -> PoolStatus:
 
 
 def _distinct_first(nodes: Sequence[Node]) -> list[Node]:
-    """Only a few are examined, so many that wait for the same thing must not hide one that differs."""
+    """Sorts the nodes so that one node in each distinct state comes first.
+
+    Only a few nodes are examined, and many nodes that wait for the same thing must not hide one that differs.
+    """
     first: dict[object, Node] = {}
     for node in nodes:
         signs = (node.ready, node.cordoned, node.taints, node.os_image, node.gpu_problems, len(node.labels))
@@ -82,6 +86,7 @@ def _device_config_faults(cluster: Snapshot, want: Expectation) -> list[NodeCaus
 
 
 def _unchecked(cluster: Snapshot, offering: Sequence[Node], want: Expectation) -> str:
+    """Names what could not be verified about a pool that passes. Empty if everything was verified."""
     if not offering:
         return "the driver and the plugin, until the pool has a node"
     with suppress(Forbidden):
@@ -92,6 +97,7 @@ def _unchecked(cluster: Snapshot, offering: Sequence[Node], want: Expectation) -
 
 
 def _causes(cluster: Snapshot, node: Node, want: Expectation) -> list[NodeCause]:
+    """The faults of one node: its first failed step, an undeclared taint, and a GPU condition."""
     cause = (
         diagnose(cluster, node, want.vendor)
         or _only_dra(cluster, node, want)
@@ -101,12 +107,13 @@ def _causes(cluster: Snapshot, node: Node, want: Expectation) -> list[NodeCause]
         or _rdma(cluster, node, want)
     )
     taint = _undeclared_taint(node, want)
-    if cause and cause.id in ("untolerated-taint", "node-condition"):  # it names the taint already
+    if cause and cause.id in ("untolerated-taint", "node-condition"):  # that cause already names the taint
         taint = None
     return [(node.name, each) for each in (cause, taint, gpu_condition(node, want.vendor)) if each]
 
 
 def _only_dra(cluster: Snapshot, node: Node, want: Expectation) -> Cause | None:
+    """Reports a node that offers its GPUs through DRA alone, where the pool's pods cannot request them."""
     if node.offers(want.vendor) or not dra.is_in_use(cluster, node, want.vendor):
         return None
     message = f"the node's GPUs are handed out through DRA, but the pool's workloads ask for {want.resource}"
@@ -115,6 +122,7 @@ def _only_dra(cluster: Snapshot, node: Node, want: Expectation) -> Cause | None:
 
 
 def _wrong_labels(cluster: Snapshot, node: Node, want: Expectation) -> Cause | None:
+    """Reports an AMD node whose partition labels disagree with its count of devices."""
     if want.vendor != "amd":
         return None
     offered = counts.offer_of(cluster, node, node.gpus("amd"))
@@ -122,6 +130,7 @@ def _wrong_labels(cluster: Snapshot, node: Node, want: Expectation) -> Cause | N
 
 
 def _wrong_count(node: Node, want: Expectation) -> Cause | None:
+    """Reports a node whose GPU resource, count or MIG label is not the one that the pool expects."""
     gpus, key = node.gpus(want.vendor), f"pools.{want.pool}"
     count = gpus.get(want.resource, 0)
     labelled = node.labels.get(MIG_LABEL)
@@ -134,7 +143,7 @@ def _wrong_count(node: Node, want: Expectation) -> Cause | None:
     message = f"the node offers {format_counts(gpus)}, not {want.devices} {want.resource}"
     slices = want.devices // want.gpus
     if (want.partition and (not count or count % slices)) or any(gpus[name] for name in gpus if _is_slice(name, want)):
-        fix = f"make {key}.partition and the node agree; if they do, restart the node's device plugin"
+        fix = f"make {key}.partition and the node agree; if they already do, restart the node's device plugin"
         # AMD's GPUs are partitioned under a taint, which `diagnose` reports. NVIDIA's may still catch up.
         permanent = want.vendor == "amd"
         return Cause("partition", "wrong-partition", message, fix, node.describe_command, permanent=permanent)
@@ -143,18 +152,22 @@ def _wrong_count(node: Node, want: Expectation) -> Cause | None:
         return Cause("plugin", "wrong-resource", message, fix, node.describe_command, permanent=True)
     fix = counts.MISSING_GPU_FIX
     if count > want.devices:
-        fix = f"if the node has {count // slices} GPUs, set {key}.gpusPerNode to that; otherwise undo their sharing"
+        fix = f"if the node has {count // slices} GPUs, set {key}.gpusPerNode to that; otherwise turn off GPU sharing"
     elif want.pci_ids and not counts.instance_of(node):  # on a cloud, the instance type fixes the count
         fix = f"if the node has {count // slices} GPUs, set {key}.gpusPerNode to that; otherwise {fix}"
     return Cause("plugin", "wrong-count", message, fix, node.describe_command, permanent=True)
 
 
 def _is_slice(resource: str, want: Expectation) -> bool:
+    """Whether a resource is a GPU partition other than the one that the pool expects."""
     return resource != want.resource and bool(re.search(r"/(mig-|[dtqc]px_)", resource))
 
 
 def _unverified_driver(cluster: Snapshot, node: Node, want: Expectation) -> Cause | None:
-    """A driver that an operator manages may be the old one or the inbox one, though the node offers its GPUs."""
+    """Reports a node on which AMD's operator manages the driver, until the loaded version is confirmed.
+
+    The node may offer its GPUs while it still runs the old driver or the kernel's own.
+    """
     if want.vendor != "amd" or not any(key.startswith(amd_driver.KMM) for key in node.labels):
         return None
     try:
@@ -168,6 +181,7 @@ def _unverified_driver(cluster: Snapshot, node: Node, want: Expectation) -> Caus
 
 
 def _rdma(cluster: Snapshot, node: Node, want: Expectation) -> Cause | None:
+    """Reports a node that does not offer the pool's RDMA resource."""
     if not want.rdma_resource or node.allocatable.get(want.rdma_resource):
         return None
     with suppress(Forbidden):

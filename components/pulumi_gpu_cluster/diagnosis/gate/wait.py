@@ -18,9 +18,9 @@ from .expectation import Expectation
 from .pool import PoolStatus, assess
 
 PATIENCE_SECONDS = 45
-"""How long a permanent cause must be seen, since an operator takes a moment to act on a fix."""
+"""How long a permanent cause must last before the wait fails, since an operator takes a moment to act on a fix."""
 SETTLING_SECONDS = 15
-"""How long it must be seen before progress names it: a healthy plugin, too, offers no GPUs in its first moments."""
+"""How long a permanent cause must last before it is printed, since even a healthy plugin starts with no GPUs."""
 _NODES_PER_POLL, _NODES_PER_REPORT = 5, 20
 _REQUEST_SECONDS = 10
 
@@ -31,6 +31,7 @@ def show_progress(line: str) -> None:
 
 
 def is_ready(kubeconfig: str, want: Expectation) -> bool:
+    """Checks the pool once. A cluster that cannot be read counts as not ready."""
     try:
         with Kube(kubeconfig, timeout=_REQUEST_SECONDS) as kube:
             return assess(next(_snapshots(kube, want.pool)), want, 1).passed
@@ -49,7 +50,7 @@ def wait(
     """Returns when the pool is ready, or raises PoolNotReady.
 
     `say` prints progress. `until` is a test of the nodes' names that also ends the wait; with it, partition and
-    plugin faults do not end the wait early. `repair` gets each cause, and returns whether it is fixing it.
+    plugin faults do not end the wait early. `repair` gets each cause, and returns True if it is fixing that cause.
     """
     ignored_stages = ("partition", "plugin") if until else ()
     last_progress = ""
@@ -93,7 +94,7 @@ def wait(
 
 
 def _statuses(kubeconfig: str, want: Expectation) -> Iterator[tuple[PoolStatus, Snapshot | None]]:
-    """A status about once a second, each with its snapshot if the cluster could be read."""
+    """Yields the pool's status about once a second, with the snapshot if the cluster could be read."""
     while True:
         with Kube(kubeconfig, timeout=_REQUEST_SECONDS) as kube:  # reconnect after an error: a token may expire
             try:
@@ -111,6 +112,7 @@ def _full_report(cluster: Snapshot, want: Expectation) -> PoolStatus:
 
 
 def _unreadable(want: Expectation, error: Exception) -> PoolStatus:
+    """The status of a pool whose cluster did not answer, or refused the request."""
     refused = not (isinstance(error, KubeError) and error.retryable)
     fix = "check that the cluster is up and reachable"
     if refused:
@@ -120,7 +122,10 @@ def _unreadable(want: Expectation, error: Exception) -> PoolStatus:
 
 
 def _snapshots(kube: Kube, pool: str) -> Iterator[Snapshot]:
-    """The pool now, then each second. Only its nodes' changes are fetched, so a large pool costs no more."""
+    """Yields a snapshot of the pool now, and then one each second.
+
+    Only the changes to its nodes are fetched, so a large pool costs no more than a small one.
+    """
     selector = label_selector({POOL_LABEL: pool})
     while True:
         page = kube.get(NODES, limit=1)

@@ -27,7 +27,7 @@ _NO_VFIO_FIX = "see that the IOMMU is on, and that `lspci -k -d 1002:` on the no
 
 
 def check_setup(cluster: Snapshot, node: Node) -> Cause | None:
-    """A fault that counts even if the node still offers GPUs. Reads no pods for a healthy node."""
+    """Finds a fault that counts even if the node still offers GPUs. Reads no pods for a healthy node."""
     match configs_of(cluster, node):
         case []:
             if cluster.device_configs and not _is_served_without_operator(cluster, node):
@@ -110,6 +110,7 @@ def _is_served_without_operator(cluster: Snapshot, node: Node) -> bool:
 
 
 def _no_plugin(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause:
+    """Explains why the operator has deployed no device plugin for a DeviceConfig."""
     if config.setting("devicePlugin.enableDevicePlugin") is False:
         message = f"DeviceConfig {config} turns off both the device plugin and the DRA driver, so nothing offers GPUs"
         fix = "leave out devicePlugin.enableDevicePlugin: false"
@@ -126,7 +127,7 @@ def _no_plugin(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause:
 
 
 def _check_vfio_binding(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause | None:
-    """GPUs for virtual machines are offered once a pod of the operator's has bound them to vfio-pci."""
+    """Reports GPUs for virtual machines that the operator's pod has not yet bound to vfio-pci."""
     bound = f"gpu.operator.amd.com/{config.namespace}.{config.name}.vfio.ready" in node.labels
     if bound or not config.passthrough:
         return None
@@ -136,7 +137,7 @@ def _check_vfio_binding(cluster: Snapshot, config: DeviceConfig, node: Node) -> 
 
 
 def _unselected(cluster: Snapshot, node: Node) -> Cause:
-    """Why no DeviceConfig selects the node, judged by the one that comes nearest."""
+    """Explains why no DeviceConfig selects the node, from the DeviceConfig whose selector comes nearest."""
 
     def distance(config: DeviceConfig) -> tuple[int, int]:
         missing = len(node.lacks(config.selector))
@@ -159,6 +160,7 @@ def _unselected(cluster: Snapshot, node: Node) -> Cause:
 
 
 def _check_partition(config: DeviceConfig, node: Node) -> Cause | None:
+    """Reports a partition profile that has failed, or that is still being applied."""
     profile, state = node.labels.get(AMD_PROFILE_LABEL), node.labels.get(AMD_PROFILE_STATE_LABEL)
     # The labels outlive a config manager that was turned off again.
     if profile and state == "failure" and config.enables("configManager"):
@@ -167,7 +169,7 @@ def _check_partition(config: DeviceConfig, node: Node) -> Cause | None:
         return Cause("partition", "partition-failed", f"the profile {profile} failed", fix, command, permanent=True)
     taint = AMD_PARTITION_TAINT["key"]
     if node.tainted(taint):
-        message = f"the taint {taint} holds the node for partitioning"
-        fix = f"run `pulumi up`; by hand, remove the taint once {AMD_PROFILE_STATE_LABEL} is success"
+        message = f"the taint {taint} keeps pods off the node for partitioning"
+        fix = f"run `pulumi up`; without a stack, remove the taint once {AMD_PROFILE_STATE_LABEL} is success"
         return Cause("partition", "partitioning", message, fix, node.describe_command)
     return None

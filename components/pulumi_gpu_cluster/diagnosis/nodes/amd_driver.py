@@ -37,7 +37,10 @@ def _upgrades_enabled(config: DeviceConfig) -> bool:
 
 
 def unsupported_os(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause | None:
-    """The operator only logs this, and stops before it has set up any new node of the DeviceConfig."""
+    """Reports nodes whose operating system the operator cannot build a driver for.
+
+    The operator only logs this, and then sets up no new node of the DeviceConfig.
+    """
 
     def unsupported(each: Node) -> bool:
         return bool(each.os_image) and not amd_system(each.os_image) and is_pending(config, each)
@@ -59,14 +62,14 @@ def unsupported_os(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause
         f"{some([each.name for each in unsupported_nodes])}; that stops DeviceConfig {config} for every new node"
     )
     fix = (
-        "install the driver on the hosts and set `amd.driver.source: host` (by hand, spec.driver.enable: false), "
-        "or use Ubuntu 22.04 or 24.04"
+        "install the driver on the hosts and set `amd.driver.source: host` "
+        "(without a stack, spec.driver.enable: false), or use Ubuntu 22.04 or 24.04"
     )
     return Cause("driver", "unsupported-os", message, fix, "kubectl get nodes -o wide", permanent=True)
 
 
 def not_loaded(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause:
-    """Why the driver that the DeviceConfig asks for is not loaded."""
+    """Explains why the driver that the DeviceConfig asks for is not loaded."""
     what = f"the driver of DeviceConfig {config}"
     tolerations = config.setting("driver.tolerations") or ()
     taints = [taint for taint in untolerated(node.taints, tolerations) if taint.key not in TEMPORARY_TAINTS]
@@ -78,18 +81,22 @@ def not_loaded(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause:
     labels = {f"{KMM}/module.name": config.name, "app.kubernetes.io/component": "worker"}
     for pod in cluster.pods(config.namespace, labels, node):
         return operands.pod_cause(cluster, "driver", f"the driver loader of DeviceConfig {config}", pod)
-    fix, command = "wait; see that KMM's controller is running", f"kubectl get modules,pods -n {config.namespace}"
+    fix, command = (
+        "wait; if it lasts, check that the controller of Kernel Module Management (KMM) is running",
+        f"kubectl get modules,pods -n {config.namespace}",
+    )
     overlooked = None if _version_label(config) in node.labels else config
     return Cause("driver", "driver-loading", f"{what} is not loaded yet", fix, command, config=overlooked)
 
 
 def pinned_version(config: DeviceConfig, node: Node) -> str | None:
-    """The node's version, where upgrades are off and the DeviceConfig asks for another."""
+    """The driver version that the node stays on because upgrades are off, if the DeviceConfig asks for another."""
     wanted, labelled = (config.driver or {}).get("version"), node.labels.get(_version_label(config))
     return labelled if wanted and labelled != wanted and not _upgrades_enabled(config) else None
 
 
 def _other_version(config: DeviceConfig, node: Node) -> Cause | None:
+    """Reports a node whose version label stops KMM from loading the DeviceConfig's driver."""
     labelled = pinned_version(config, node)
     if not labelled:
         return None
@@ -101,7 +108,7 @@ def _other_version(config: DeviceConfig, node: Node) -> Cause | None:
 
 
 def check_build(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause | None:
-    """What the pods that build and sign the driver's image are doing, unless they have succeeded."""
+    """Reports the state of the pods that build and sign the driver's image, unless they have succeeded."""
     what = f"the driver build of DeviceConfig {config}"
     for pod in sorted(_builds(cluster, config, node), key=lambda pod: not pod.failed):
         if pod.failed:
@@ -118,6 +125,7 @@ def check_build(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause | 
 
 
 def _builds(cluster: Snapshot, config: DeviceConfig, node: Node) -> list[Pod]:
+    """The pods that sign the driver's image, or else the pods that build it."""
     module = {f"{KMM}/module.name": config.name}
     for step in ("sign", "build"):
         pods = cluster.pods(config.namespace, module | {f"{KMM}/pod-type": step})
@@ -132,7 +140,7 @@ def _builds(cluster: Snapshot, config: DeviceConfig, node: Node) -> list[Pod]:
 
 
 def check_upgrade(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause | None:
-    """An unfinished or failed driver upgrade. A node keeps offering GPUs on the old driver until its turn comes."""
+    """Reports an unfinished or failed driver upgrade. A node offers GPUs on the old driver until its turn comes."""
     if not _upgrades_enabled(config):
         return None
     wanted, labelled = config.setting("driver.version"), node.labels.get(_version_label(config))
@@ -170,7 +178,7 @@ def leftover_taint(node: Node) -> Cause | None:
 
 
 def check_inbox(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause | None:
-    """Finds the kernel's own amdgpu in use. KMM reports success when any amdgpu module is already loaded."""
+    """Reports a node that runs the kernel's own amdgpu. KMM reports success if any amdgpu is already loaded."""
     if config.driver is None or config.passthrough or node.labels.get(LOADED_VERSION) != "":
         return None
     # The label is also empty where the right driver has started no GPU.
@@ -193,11 +201,12 @@ def _is_unconfirmed(config: DeviceConfig, node: Node) -> bool:
 
 
 def unconfirmed_nodes(cluster: Snapshot, nodes: Sequence[Node]) -> list[str]:
+    """The names of the nodes on which nothing shows that the operator's driver is the loaded one."""
     return [node.name for node in nodes for config in configs_of(cluster, node) if _is_unconfirmed(config, node)]
 
 
 def check_labeller(cluster: Snapshot, config: DeviceConfig, node: Node) -> Cause | None:
-    """The plugin can offer GPUs before the labeller has said which driver they run on."""
+    """Reports a node labeller that has not yet said which driver is loaded. The plugin can offer GPUs before it has."""
     if not _is_unconfirmed(config, node):
         return None
     if LOADED_VERSION not in node.labels and AMD_DEVICE_ID_LABEL in node.labels:  # this labeller writes no version

@@ -37,7 +37,7 @@ CHECKS: dict[str, VendorChecks] = {"amd": amd, "nvidia": nvidia, "intel": intel}
 
 
 def diagnose(cluster: Snapshot, node: Node, vendor: str) -> Cause | None:
-    """The first step that has failed. If a permission is missing, only what the Node object shows."""
+    """Finds the node's first failed setup step. If a permission is missing, uses only what the Node object shows."""
     cause = _unschedulable(node)
     if cause:
         return cause
@@ -45,13 +45,13 @@ def diagnose(cluster: Snapshot, node: Node, vendor: str) -> Cause | None:
         cause = CHECKS[vendor].check_setup(cluster, node) or _not_offered(cluster, node, vendor)
     except Forbidden as denied:
         if not (node.offers(vendor) or dra.is_in_use(cluster, node, vendor)):
-            message = f"the node offers no GPUs, and this kubeconfig {denied} to tell why"
+            message = f"the node offers no GPUs, and the cause is unknown because this kubeconfig {denied}"
             cause = Cause("unknown", "no-gpus", message, "grant that permission", "kubectl auth can-i --list")
     return cause or _unhealthy(node, vendor)
 
 
 def gpu_condition(node: Node, vendor: str) -> Cause | None:
-    """A GPU node condition, reported beside the failed step. Detectors also raise one while the driver loads."""
+    """Reports a node condition about GPUs, beside any failed step. Detectors also raise one while a driver loads."""
     if not (node.gpu_problems and node.ready):
         return None
     message = f"the node has the GPU condition {sanitize(', '.join(node.gpu_problems))}"
@@ -74,6 +74,7 @@ def _unschedulable(node: Node) -> Cause | None:
 
 
 def _not_offered(cluster: Snapshot, node: Node, vendor: str) -> Cause | None:
+    """Explains why a node offers no GPUs, through either the device plugin or DRA."""
     checks = CHECKS[vendor]
     if node.offers(vendor):
         return None
@@ -89,6 +90,7 @@ def _not_offered(cluster: Snapshot, node: Node, vendor: str) -> Cause | None:
 
 
 def _has_only_dra(cluster: Snapshot, node: Node, vendor: str) -> bool:
+    """Whether a DRA driver, and no device plugin, is installed for the node."""
     plugins = cluster.daemon_sets(CHECKS[vendor].PLUGINS)
     if vendor == "amd":
         for config in configs_of(cluster, node):
@@ -100,6 +102,7 @@ def _has_only_dra(cluster: Snapshot, node: Node, vendor: str) -> bool:
 
 
 def _unhealthy(node: Node, vendor: str) -> Cause | None:
+    """Reports GPUs that the device plugin or AMD's metrics exporter marks as unhealthy."""
     cause = _unhealthy_devices(node, vendor, min_healthy=1)
     if cause:
         return cause
@@ -112,7 +115,10 @@ def _unhealthy(node: Node, vendor: str) -> Cause | None:
 
 
 def _unhealthy_devices(node: Node, vendor: str, min_healthy: int) -> Cause | None:
-    """Skips resources with fewer than `least` healthy: one at zero may date from before a partition."""
+    """Reports a GPU resource of which fewer devices are allocatable than the node has.
+
+    A resource with fewer than `min_healthy` allocatable is skipped: one at zero may be left from before a partition.
+    """
     for resource, count in node.gpus(vendor).items():
         total = node.capacity.get(resource, 0)
         if min_healthy <= count < total:

@@ -1,4 +1,4 @@
-"""Whether a node offers as many GPUs as it has. One that fails to start is missing from the capacity too."""
+"""Checks whether a node offers as many GPUs as it has. A GPU that fails to start is missing from the capacity too."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -40,7 +40,7 @@ _GROUPING_LABELS = (
 
 @dataclass(frozen=True)
 class GpuOffer:
-    """The GPU resource of a node that offers exactly one."""
+    """The GPU resource and count of a node that offers exactly one kind of GPU resource."""
 
     node: Node
     resource: str
@@ -59,7 +59,7 @@ class GpuOffer:
 
     @property
     def slices(self) -> int | None:
-        """Devices for each GPU; None where the model that would tell is not known."""
+        """The number of devices that each GPU is divided into; None if that depends on a model that is not known."""
         mode, model = self.named_mode or self.mode, model_of(self.node)
         if not mode:
             return max(_to_int(self.node.labels.get("nvidia.com/gpu.replicas")), 1)
@@ -78,10 +78,12 @@ class GpuOffer:
 
 
 def instance_of(node: Node) -> InstanceType | None:
+    """The catalog's row for the node's instance type, if it has one."""
     return _TYPES.get(node.instance_type.lower())
 
 
 def model_of(node: Node) -> GpuModel | None:
+    """The node's GPU model, from its device id label, its instance type or its SkyPilot label."""
     models = models_with(node.labels.get(AMD_DEVICE_ID_LABEL, ""))
     if models:
         return models[0]
@@ -92,7 +94,7 @@ def model_of(node: Node) -> GpuModel | None:
 
 
 def offer_of(cluster: Snapshot, node: Node, gpus: dict[str, int]) -> GpuOffer | None:
-    """None where the node's GPUs are partitioned in several ways, so that no one count is right."""
+    """The node's one GPU resource. None if it offers none, or several, for which no single count is right."""
     offered = [(resource, count) for resource, count in gpus.items() if count]
     if len(offered) != 1:
         return None
@@ -100,6 +102,7 @@ def offer_of(cluster: Snapshot, node: Node, gpus: dict[str, int]) -> GpuOffer | 
 
 
 def _mode(cluster: Snapshot, node: Node) -> str:
+    """The partition mode or MIG profile that the node's labels name; empty if they name none."""
     labels = node.labels
     if labels.get(f"{MIG_LABEL}.state") == "success":
         profile = re.fullmatch(r"all-(\dg\.\d+gb)", labels.get(MIG_LABEL, ""))
@@ -113,7 +116,10 @@ def _mode(cluster: Snapshot, node: Node) -> str:
 
 
 def wrong_partition(offer: GpuOffer, gpus: int | None = None) -> Cause | None:
-    """The plugin counts devices once, as it starts; and a reboot undoes a partition but not its labels."""
+    """Reports a node whose count of devices disagrees with its partition labels.
+
+    The plugin counts devices only when it starts, and a reboot undoes a partition but leaves its labels.
+    """
     node, slices = offer.node, offer.slices
     if not (offer.mode and slices):
         return None
@@ -139,7 +145,10 @@ def wrong_partition(offer: GpuOffer, gpus: int | None = None) -> Cause | None:
 
 
 def check(offers: Sequence[GpuOffer]) -> dict[str, Cause | None]:
-    """By node name, what is wrong with its count, or None. A node with nothing to compare against is left out."""
+    """Checks each node's count of GPUs, and returns its fault or None by node name.
+
+    A node with nothing to compare against is left out.
+    """
     groups = group_by(offers, lambda offer: offer.kind)
     max_counts = {kind: max(each.count for each in group) for kind, group in groups.items() if len(group) > 1}
     results: dict[str, Cause | None] = {}
@@ -169,6 +178,7 @@ def _devices_expected(offer: GpuOffer, max_in_group: int | None) -> Iterator[tup
 
 
 def _is_comparable(offer: GpuOffer, max_count: int) -> bool:
+    """Whether the node should offer `max_count`, the highest count among the nodes of its kind."""
     if POOL_LABEL in offer.node.labels:
         return True
     if offer.node.instance_type:  # unless the other may be partitioned with no label to say so

@@ -18,14 +18,14 @@ PLUGINS = {
 
 
 def is_enabled(cluster: Snapshot, node: Node) -> bool:
-    """Whether a DeviceConfig has AMD's operator deploy its DRA driver on the node."""
+    """Whether a DeviceConfig tells AMD's operator to deploy its DRA driver on the node."""
     with cluster.optional():
         return any(config.enables("draDriver") for config in configs_of(cluster, node))
     return False
 
 
 def published(cluster: Snapshot, node: Node, vendor: str) -> list[Device]:
-    """The devices in the node's ResourceSlices; none if those may not be read."""
+    """The devices in the node's ResourceSlices; empty if the kubeconfig may not read ResourceSlices."""
     with cluster.optional():
         slices = _latest_slices(cluster, node, vendor)
         return [(each.driver, each.pool, name) for each in slices for name in each.devices]
@@ -50,7 +50,7 @@ def plugins(cluster: Snapshot, node: Node, vendor: str) -> list[DaemonSet]:
 
 
 def check(cluster: Snapshot, node: Node, vendor: str) -> Cause | None:
-    """Why no claim can have the node's GPUs."""
+    """Explains why no ResourceClaim can get the node's GPUs. Returns None if one can."""
     daemon_sets = plugins(cluster, node, vendor)
     driver, slices = VENDORS[vendor].dra_driver, _latest_slices(cluster, node, vendor)
     count = sum(len(each.devices) for each in slices)
@@ -69,19 +69,19 @@ def check(cluster: Snapshot, node: Node, vendor: str) -> Cause | None:
         return Cause("plugin", "no-resource-slice", message, fix, command, pod, permanent=True)
     tainted = sum(each.tainted for each in slices)
     if tainted:
-        message = f"{tainted} of the node's {count} {driver} devices are tainted, so claims skip them"
+        message = f"{tainted} of the node's {count} {driver} devices are tainted, so no ResourceClaim gets them"
         fix = "read the taints, and the kernel log on the node"
         return Cause("plugin", "unhealthy-gpus", message, fix, listing, permanent=True)
     with cluster.optional():
         if not any(driver in name or driver in spec for name, spec in cluster.device_classes.items()):
-            message = f"no DeviceClass selects the devices of {driver}, so no claim can ask for them"
+            message = f"no DeviceClass selects the devices of {driver}, so no ResourceClaim can ask for them"
             fix = f"create the DeviceClass {driver}, as the driver's chart does"
             return Cause("plugin", "no-device-class", message, fix, "kubectl get deviceclasses", permanent=True)
     return None
 
 
 def _latest_slices(cluster: Snapshot, node: Node, vendor: str) -> list[ResourceSlice]:
-    """The scheduler reads only a pool's latest generation."""
+    """The node's ResourceSlices of each device pool's latest generation, which are all that the scheduler reads."""
     slices = [each for each in cluster.slices(node) if each.driver == VENDORS[vendor].dra_driver]
     latest = {each.pool: each.generation for each in sorted(slices, key=lambda each: each.generation)}
     return [each for each in slices if each.generation == latest[each.pool]]

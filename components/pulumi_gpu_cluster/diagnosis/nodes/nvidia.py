@@ -17,7 +17,7 @@ def check_setup(cluster: Snapshot, node: Node) -> Cause | None:
 
 
 def _check_upgrade(node: Node) -> Cause | None:
-    """A node keeps offering GPUs on the old driver until its turn comes."""
+    """Reports an unfinished or failed driver upgrade. A node offers GPUs on the old driver until its turn comes."""
     state = node.labels.get(_UPGRADE_LABEL)
     exempt = node.labels.get("nvidia.com/gpu-driver-upgrade.skip") == "true"
     if not state or state == "upgrade-done" or exempt:
@@ -31,6 +31,7 @@ def _check_upgrade(node: Node) -> Cause | None:
 
 
 def _check_partition(cluster: Snapshot, node: Node) -> Cause | None:
+    """Reports a MIG profile that has failed, or that is not applied yet."""
     profile, state = node.labels.get(MIG_LABEL), node.labels.get(f"{MIG_LABEL}.state")
     if not profile or state == "success" or (not state and profile == "all-disabled"):
         return None

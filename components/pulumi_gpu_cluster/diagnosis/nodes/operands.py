@@ -25,6 +25,7 @@ def is_startup_taint(taint: Taint) -> bool:
 
 
 def taint_cause(stage: Stage, what: str, node: Node, taints: Sequence[Taint], setting: str) -> Cause:
+    """The cause for a pod that does not tolerate these taints. `setting` is where its tolerations are set."""
     return Cause(
         stage,
         "untolerated-taint",
@@ -36,7 +37,7 @@ def taint_cause(stage: Stage, what: str, node: Node, taints: Sequence[Taint], se
 
 
 def pod_cause(cluster: Snapshot, stage: Stage, what: str, pod: Pod) -> Cause:
-    """Why a pod is not ready."""
+    """Explains why a pod is not ready. `what` names the pod in the message."""
     if pod.failed:
         fix, permanent = "fix what its log reports, then delete the pod", pod.restarts >= _RESTARTS
         return Cause(stage, "pod-failing", f"{what} keeps failing", fix, pod.command, pod, permanent)
@@ -45,7 +46,8 @@ def pod_cause(cluster: Snapshot, stage: Stage, what: str, pod: Pod) -> Cause:
     error = _start_error(cluster, pod)
     if error:
         message = f"{what} cannot start: {one_line(error)}"
-        return Cause(stage, "pod-blocked", message, "create what is missing", pod.command, permanent=True)
+        fix = "create the Secret, ConfigMap or host path that the error names"
+        return Cause(stage, "pod-blocked", message, fix, pod.command, permanent=True)
     if pod.detail and not pod.node:
         message = f"{what} fits on no node: {one_line(pod.detail)}"
         return Cause(stage, "pod-starting", message, "make room for it, or wait for a node", pod.command)
@@ -53,7 +55,10 @@ def pod_cause(cluster: Snapshot, stage: Stage, what: str, pod: Pod) -> Cause:
 
 
 def _image_pull(cluster: Snapshot, stage: Stage, what: str, pod: Pod) -> Cause:
-    """A rejected login is not permanent, since a cloud takes minutes to grant a new node's pull permission."""
+    """Explains why a pod cannot pull its image.
+
+    A rejected login is not permanent, since a cloud takes minutes to grant a new node's pull permission.
+    """
     messages = [pod.detail, *cluster.events(pod.namespace, pod.name, "Failed")]
     if pod.state in ("InvalidImageName", "ErrImageNeverPull") or any(map(_NO_SUCH_IMAGE.search, messages)):
         message, fix = f"{what} cannot pull its image, which does not exist", "correct its name, or mirror it"
@@ -63,6 +68,7 @@ def _image_pull(cluster: Snapshot, stage: Stage, what: str, pod: Pod) -> Cause:
 
 
 def _start_error(cluster: Snapshot, pod: Pod) -> str | None:
+    """The kubelet's message, if a missing Secret, ConfigMap or host path keeps the pod from starting."""
     if pod.state == "CreateContainerConfigError":
         return pod.detail or pod.state
     if pod.node and pod.state in ("Pending", "ContainerCreating"):
@@ -72,7 +78,7 @@ def _start_error(cluster: Snapshot, pod: Pod) -> str | None:
 
 
 def _admission_error(cluster: Snapshot, stage: Stage, what: str, daemon_set: DaemonSet) -> Cause | None:
-    """Admission refuses a DaemonSet's pods before they exist, so only its events tell of it."""
+    """Reports a DaemonSet whose pods admission refuses. No pod is created, so only the DaemonSet's events show it."""
     namespace, name = daemon_set.namespace, daemon_set.name
     events = cluster.events(namespace, name, "FailedCreate")
     if not events:
@@ -123,6 +129,7 @@ def not_running(
 
 
 def is_discovered(node: Node) -> bool:
+    """Whether Node Feature Discovery has labelled the node."""
     return any(key.startswith("feature.node.kubernetes.io/") for key in node.labels)
 
 
@@ -132,7 +139,7 @@ def shows_pci_vendor(node: Node, pci_id: str) -> bool:
 
 
 def discovery_workers(cluster: Snapshot) -> list[DaemonSet]:
-    """Any copy: our own, one that a vendor's chart bundles, or one from plain manifests."""
+    """The worker DaemonSets of Node Feature Discovery, whether from our chart, a vendor's or plain manifests."""
     return cluster.daemon_sets("(node-feature-discovery|nfd).*worker")
 
 
@@ -142,7 +149,7 @@ def check_nfd_worker(cluster: Snapshot, node: Node) -> Cause | None:
         return None
     workers = discovery_workers(cluster)
     if workers and not selecting(node, workers):
-        fix = "widen worker.nodeSelector"
+        fix = "widen worker.nodeSelector in the values of its chart"
         message = f"Node Feature Discovery ({workers[0]}) does not select the node"
         return Cause("discovery", "unmatched-selector", message, fix, workers[0].command, permanent=True)
     return not_running(cluster, node, "discovery", "Node Feature Discovery", workers, "its worker.tolerations")
@@ -156,13 +163,16 @@ def check_discovery(cluster: Snapshot, node: Node) -> Cause | None:
         "discovery",
         "not-labelled",
         "Node Feature Discovery runs on the node but has not labelled it",
-        "wait; if it lasts, see that its master is running",
+        "wait; if it lasts, check that Node Feature Discovery's master pod is running",
         "kubectl get pods -A -l app.kubernetes.io/name=node-feature-discovery -o wide",
     )
 
 
 def plugin_cause(cluster: Snapshot, node: Node, daemon_sets: Sequence[DaemonSet], setting: str, fix: str) -> Cause:
-    """Why a node that should have its driver by now offers no GPUs. `fix` is for a plugin that finds none."""
+    """Explains why a node that should have its driver by now offers no GPUs.
+
+    `fix` is the advice for a plugin that runs but finds no GPU.
+    """
     pod = pod_of(cluster, daemon_sets, node)
     if pod and pod.state == "Init":  # AMD's and NVIDIA's plugins wait there until the driver works
         return Cause("driver", "driver-loading", "the device plugin is waiting for the driver", fix, pod.command, pod)

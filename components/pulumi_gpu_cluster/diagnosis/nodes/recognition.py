@@ -1,4 +1,4 @@
-"""Which nodes have GPUs, and what it means when none seems to."""
+"""Decides which nodes have GPUs, and explains a cluster in which no node seems to."""
 
 import re
 from collections.abc import Iterator
@@ -28,6 +28,7 @@ _SYSTEM_TAINTS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes
 
 
 def is_system(node: Node) -> bool:
+    """Whether a taint reserves the node for the control plane or for critical add-ons."""
     return any(taint.key in _SYSTEM_TAINTS for taint in node.taints)
 
 
@@ -89,7 +90,7 @@ def shows_amd_display(node: Node) -> bool:
 
 
 def _can_be_at_zero(cluster: Snapshot, vendor: str) -> bool:
-    """Whether a stack's pool or an autoscaler accounts for software that has no GPU to serve."""
+    """Whether a stack's pool or an autoscaler explains why the vendor's software is installed with no GPU node."""
     selectors = [each.node_selector for each in _plugins(cluster, vendor)]
     selectors += [each.selector for each in cluster.device_configs if vendor == "amd"]
     if selectors and all(selector.keys() & {POOL_LABEL, VENDOR_LABEL} for selector in selectors):
@@ -108,7 +109,7 @@ def _plugins(cluster: Snapshot, vendor: str) -> list[DaemonSet]:
 
 
 def hidden_by_taint(cluster: Snapshot, node: Node) -> Cause | None:
-    """Where a taint keeps Node Feature Discovery off a node, so that any GPUs there show no sign."""
+    """Reports a taint that keeps Node Feature Discovery off a node, so that any GPUs there go unseen."""
     with suppress(Forbidden):
         if node.taints and node.ready and not (node.cordoned or node.leaving or is_system(node)):
             cause = operands.check_nfd_worker(cluster, node)
@@ -121,7 +122,10 @@ def is_tainted_for_gpus(node: Node) -> bool:
 
 
 def detection_faults(cluster: Snapshot) -> Iterator[NodeCause]:
-    """For a cluster with no GPU node. A pool at zero is no fault, provided that a GPU node would be noticed."""
+    """Yields the faults that would keep a GPU node from being noticed, for a cluster that has no GPU node.
+
+    A pool that is scaled to zero is not itself a fault.
+    """
     operator = cluster.device_configs or cluster.serves("nvidia.com/v1", "clusterpolicies")
     if cluster.device_configs or operands.discovery_workers(cluster):
         for node in cluster.nodes:

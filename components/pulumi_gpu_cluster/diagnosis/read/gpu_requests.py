@@ -1,4 +1,4 @@
-"""The objects by which GPUs are asked for and, under Dynamic Resource Allocation (DRA), offered."""
+"""The objects that request GPUs, and the objects that offer them under Dynamic Resource Allocation (DRA)."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -16,11 +16,11 @@ Device = tuple[str, str, str]
 
 @dataclass(frozen=True)
 class GpuPod:
-    """A pod that has not ended, and that asks for GPUs or has a resource claim."""
+    """A pod that has not ended, and that requests GPUs or has a ResourceClaim."""
 
     pod: Pod
     gpus: dict[str, int]
-    """What its containers ask for, by resource name."""
+    """The GPUs that its containers request, by resource name."""
     claims: tuple[str, ...]
     """The names of its ResourceClaims."""
     gates: tuple[str, ...]
@@ -31,6 +31,7 @@ class GpuPod:
 
     @classmethod
     def read(cls, item: Object) -> Self | None:
+        """Reads a pod. Returns None if the pod has ended, or has neither a GPU request nor a ResourceClaim."""
         spec, status = item["spec"], item.get("status", {})
         gpus = requested_gpus(spec)
         if not (gpus or spec.get("resourceClaims")) or status.get("phase") in ("Succeeded", "Failed"):
@@ -58,7 +59,7 @@ class ResourceSlice:
     """The generation of that pool of devices."""
     devices: tuple[str, ...]
     tainted: int
-    """How many of the devices have a taint which keeps claims off."""
+    """How many of the devices have a taint that stops them from being allocated."""
 
     @classmethod
     def read(cls, item: Object) -> Self:
@@ -77,7 +78,7 @@ class ResourceSlice:
 
 @dataclass(frozen=True)
 class ResourceClaim(Namespaced):
-    """A request for DRA devices, and those that it was given."""
+    """A request for DRA devices, with the devices that were allocated to it."""
 
     requested: dict[str, int]
     """How many devices it requests, by DeviceClass."""
@@ -96,4 +97,5 @@ class ResourceClaim(Namespaced):
 
 
 def requested_gpus(spec: Object) -> dict[str, int]:
+    """The GPUs that a pod spec requests, by resource name."""
     return {name: count for name, count in requested_devices(spec).items() if vendor_of_resource(name)}

@@ -40,7 +40,7 @@ class Node:
     cpus: str
     """The CPU capacity, as a Kubernetes quantity."""
     memory: str
-    """The memory capacity, likewise."""
+    """The memory capacity, as a Kubernetes quantity."""
     gpu_problems: tuple[str, ...]
     """The conditions that report trouble with its GPUs, such as Node Problem Detector raises."""
 
@@ -76,10 +76,11 @@ class Node:
         return f"kubectl describe node {self.name}"
 
     def gpus(self, vendor: str) -> dict[str, int]:
-        """Each of this vendor's resources that the node has ever offered, and how many it offers now."""
+        """The node's allocatable GPUs of this vendor, by resource name. A resource that it once offered shows as 0."""
         return {name: count for name, count in self.allocatable.items() if _GPU_RESOURCES[vendor].fullmatch(name)}
 
     def offers(self, vendor: str) -> bool:
+        """Whether the node has at least one allocatable GPU of this vendor."""
         return any(self.gpus(vendor).values())
 
     def lacks(self, selector: dict[str, str]) -> dict[str, str]:
@@ -91,18 +92,19 @@ class Node:
 
 
 def vendor_of_resource(resource: str) -> str | None:
-    """None for a resource that is no GPU."""
+    """The vendor whose GPUs an extended resource stands for, or None if the resource is not a GPU."""
     return next((vendor for vendor, pattern in _GPU_RESOURCES.items() if pattern.fullmatch(resource)), None)
 
 
 def devices(resources: dict[str, str]) -> dict[str, int]:
-    """The counts of the extended resources."""
+    """The counts of the extended resources in a resource list, which leaves out CPU, memory and the like."""
     # The API server writes 1000 as 1k.
     counts = {name: count.replace("k", "000") for name, count in resources.items() if "/" in name}
     return {name: int(count) for name, count in counts.items() if count.isdigit()}
 
 
 def _gpu_problem(condition: Object) -> str | None:
+    """Describes a node condition that reports trouble with a GPU. Returns None for any other condition."""
     kind, status, reason = condition["type"], condition["status"], condition.get("reason", "")
     bad = "False" if _GOOD_WHEN_TRUE.search(kind) else "True"
     if status != bad or not _ABOUT_GPUS.search(f"{kind} {reason}"):

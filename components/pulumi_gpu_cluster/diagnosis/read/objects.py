@@ -57,7 +57,7 @@ class DaemonSet(Namespaced):
 
 
 def selecting(node: Node, daemon_sets: Iterable[DaemonSet]) -> list[DaemonSet]:
-    """Those of the DaemonSets that are for this node."""
+    """The DaemonSets whose node selector and affinity match this node."""
     return [each for each in daemon_sets if each.selects(node)]
 
 
@@ -116,7 +116,7 @@ class Pod(Namespaced):
 
     @property
     def command(self) -> str:
-        """What to run to learn more."""
+        """The kubectl command that tells more about the pod's state."""
         if self.ready or self.failed or self.state == "Init":
             return f"kubectl logs -n {self.namespace} {self.name} -c {self.container}"
         return f"kubectl describe pod -n {self.namespace} {self.name}"
@@ -129,11 +129,11 @@ class DeviceConfig(Namespaced):
     spec: Object
     status: Object
     error: Object
-    """Its Error condition; empty unless that holds."""
+    """Its Error condition; empty unless the condition is true."""
 
     @classmethod
     def read(cls, item: Object) -> Self | None:
-        """None for one that is being deleted."""
+        """Reads a DeviceConfig. Returns None if it is being deleted."""
         if is_terminating(item):
             return None
         error = true_conditions(item).get("Error", {})
@@ -145,7 +145,10 @@ class DeviceConfig(Namespaced):
 
     @property
     def driver(self) -> Object | None:
-        """None where the operator loads none: the host brings its own, or whole cards go to virtual machines."""
+        """The spec's `driver` section, or None if the operator loads no driver.
+
+        It loads none where the host brings its own, or where whole cards go to virtual machines.
+        """
         driver: Object | None = self.spec.get("driver")
         if driver is None or not driver.get("enable", True) or driver.get("driverType") == "pf-passthrough":
             return None
@@ -161,6 +164,7 @@ class DeviceConfig(Namespaced):
         return value_at(self.spec, path)
 
     def enables(self, section: str) -> bool:
+        """Whether `enable` is true in this section of the spec."""
         return bool(self.setting(f"{section}.enable"))
 
     def selects(self, node: Node) -> bool:

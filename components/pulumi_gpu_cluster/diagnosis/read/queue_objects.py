@@ -18,11 +18,12 @@ Gpus = Counter[tuple[str, str]]
 
 
 def pool_of(flavor: str) -> str:
-    """A flavor is named after its pool, with a digest."""
+    """The name of a ResourceFlavor's pool. A flavor's name is the pool's name followed by a digest."""
     return flavor.rpartition("-")[0] or flavor
 
 
 def _gpus(flavors: Iterable[Object], field: str) -> Gpus:
+    """Adds up one field of the flavors' GPU resources, such as `nominalQuota`."""
     found = Gpus()
     for flavor in flavors:
         counts = devices({each["name"]: str(each.get(field, 0)) for each in flavor["resources"]})
@@ -33,7 +34,7 @@ def _gpus(flavors: Iterable[Object], field: str) -> Gpus:
 
 
 def quota_of(item: Object) -> Gpus:
-    """What a ClusterQueue or a Cohort owns."""
+    """The nominal GPU quota of a ClusterQueue or a Cohort."""
     groups = value_at(item, "spec.resourceGroups") or ()
     return _gpus((flavor for group in groups for flavor in group["flavors"]), "nominalQuota")
 
@@ -51,15 +52,15 @@ class TeamQueue:
     used: Gpus
     held: bool
     problem: str
-    """Kueue's words for what keeps it from admitting work, a hold aside; empty if nothing does."""
+    """Kueue's message on why the queue admits no work; empty if the queue is active, or only on hold."""
 
     @classmethod
     def read(cls, item: Object) -> Self | None:
-        """None for a queue that is no team's."""
+        """Reads a ClusterQueue. Returns None if the queue belongs to no team."""
         if value_at(item, "spec.cohortName") != COHORT:
             return None
         active = conditions_of(item).get("Active", {})
-        message = active.get("message", "Kueue has not looked at it")
+        message = active.get("message", "Kueue has not reported on it yet")
         works = active.get("status") == "True" or message.endswith(": is stopped.")
         used = _gpus(value_at(item, "status.flavorsReservation") or (), "total")
         return cls(item["metadata"]["name"], quota_of(item), used, _is_held(item), "" if works else one_line(message))
@@ -67,7 +68,7 @@ class TeamQueue:
 
 @dataclass(frozen=True)
 class LocalQueue(Namespaced):
-    """What work in a namespace names to join a ClusterQueue."""
+    """A LocalQueue, through which the work of a namespace joins a ClusterQueue."""
 
     cluster_queue: str
     held: bool
@@ -84,19 +85,20 @@ class QueuedWork(Namespaced):
     owners: tuple[tuple[str, str], ...]
     """The kind and name of each."""
     gpus: dict[str, int]
-    """What all its pods ask for, by resource name."""
+    """The GPUs that all its pods request together, by resource name."""
     waits: bool
     active: bool
     """False once it is deactivated, after which Kueue does not admit it."""
     since: float
     """When it was created or last evicted, in seconds since the epoch."""
     obstacle: str
-    """Kueue's words for why it is not admitted."""
+    """Kueue's message on why the Workload is not admitted."""
     eviction: str
-    """Kueue's words for why it was stopped, if it has not run since."""
+    """Kueue's message on why the Workload was evicted, if it has not run since."""
 
     @classmethod
     def read(cls, item: Object) -> Self | None:
+        """Reads a Workload. Returns None if it has finished."""
         metadata, true = item["metadata"], true_conditions(item)
         if "Finished" in true:
             return None
@@ -119,7 +121,10 @@ class QueuedWork(Namespaced):
 
     @property
     def owner(self) -> str:
-        """As kubectl takes it, such as job/train. A group of pods goes by its Workload."""
+        """The object that owns the Workload, as kubectl names it: job/train.
+
+        For a group of pods, the Workload itself.
+        """
         owners = [each for each in self.owners if each[0] != "Pod"] or self.owners  # a StatefulSet's pods own it too
         kind, name = owners[0] if len(owners) == 1 else ("Workload", self.name)
         return one_line(f"{kind.lower()}/{name}")

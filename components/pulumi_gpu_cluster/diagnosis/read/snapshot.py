@@ -23,21 +23,26 @@ class Snapshot:
     """Cached, read-only access to a cluster. A read that RBAC denies raises Forbidden."""
 
     def __init__(self, kube: Kube, pool: Sequence[Node] | None = None) -> None:
-        """Given a pool's nodes, of which only a few are examined, it reads node by node rather than all at once."""
+        """Takes a client and, for the gate, the nodes of one pool.
+
+        The gate examines only a few of the pool's nodes, so with `pool` the pods, events and ResourceSlices are read
+        for one object at a time, not for the whole cluster.
+        """
         self._kube, self._pool = kube, pool
         self._cache: dict[object, Any] = {}
         self.missing_permissions: set[str] = set()
         """Every permission that a read needed and did not have."""
         self.missing_required: set[str] = set()
-        """The missing permissions that may hide a fault: those needed outside `optional`."""
+        """The missing permissions that may hide a fault, because a read outside `optional` needed them."""
 
     def cached(self, key: object, compute: Callable[[], T]) -> T:
-        """Computes a value once, where many nodes need it."""
+        """Computes a value on first use and keeps it under `key`, for values that many nodes need."""
         if key not in self._cache:
             self._cache[key] = compute()
         return cast(T, self._cache[key])
 
     def _read(self, permission: str, read: Callable[[], T], *key: object) -> T:
+        """Runs a read once and caches the result. On a 403, records `permission` as missing and raises Forbidden."""
         if permission not in self.missing_permissions:
             try:
                 with parsing():
@@ -51,18 +56,21 @@ class Snapshot:
 
     @contextmanager
     def optional(self) -> Iterator[None]:
-        """For reads that only add detail. Forbidden ends the block, and the diagnosis still counts as complete."""
+        """Wraps reads that only add detail. Forbidden ends the block, and the diagnosis still counts as complete."""
         needed = set(self.missing_required)
         with suppress(Forbidden):
             yield
         self.missing_required = needed
 
     def listed(self, what: str, path: str, read: Callable[[Object], T | None], **params: Any) -> list[T]:
-        """What `read` keeps of each item. `what` names the items in the permission to list them."""
+        """Lists the objects at `path`, and returns what `read` makes of each, leaving out None.
+
+        `what` names the objects in the message about a missing permission.
+        """
         return self._read(f"list {what}", lambda: self._kept(path, read, **params), path, *params.values())
 
     def listed_if_allowed(self, path: str, read: Callable[[Object], T | None], **params: Any) -> list[T] | None:
-        """None where RBAC denies it, which is not recorded as a missing permission. It is not cached."""
+        """Like `listed`, but not cached. If RBAC denies the list, returns None and records no missing permission."""
         try:
             with parsing():
                 return self._kept(path, read, **params)
@@ -76,7 +84,7 @@ class Snapshot:
 
     @property
     def peers(self) -> Sequence[Node]:
-        """The pool's nodes, or else all: those that may share a DeviceConfig with the ones examined."""
+        """The nodes that may share a DeviceConfig with the examined ones: the pool's nodes, or else all nodes."""
         return self.nodes if self._pool is None else self._pool
 
     @property
@@ -88,7 +96,10 @@ class Snapshot:
         return self.listed("deviceconfigs.amd.com", "/apis/amd.com/v1alpha1/deviceconfigs", DeviceConfig.read)
 
     def daemon_sets(self, pattern: str = "") -> list[DaemonSet]:
-        """The DaemonSets with the pattern in "namespace/name label-value label-value ...", of their pod labels."""
+        """The DaemonSets that match a regular expression.
+
+        The pattern is searched for in "namespace/name value value ...", where the values are those of the pod labels.
+        """
 
         def matching() -> list[DaemonSet]:
             every = self.listed("daemonsets", "/apis/apps/v1/daemonsets", DaemonSet.read)
@@ -154,7 +165,7 @@ class Snapshot:
 
     @property
     def device_classes(self) -> dict[str, str]:
-        """By name, each with its spec as text."""
+        """The spec of each DeviceClass as text, by the class's name."""
 
         def read() -> dict[str, str]:
             return {name_of(item): str(item.get("spec")) for item in self._dra("deviceclasses")}
@@ -162,6 +173,7 @@ class Snapshot:
         return self._read(f"list deviceclasses.{_DRA}", read)
 
     def _dra(self, plural: str, **params: Any) -> Iterator[Object]:
+        """Lists one kind of DRA object, in the API version that the cluster prefers."""
         group = self.cached(_DRA, lambda: self._kube.get(f"/apis/{_DRA}") or {})
         version = group.get("preferredVersion", {}).get("version", "v1")
         return self._kube.list(f"/apis/{_DRA}/{version}/{plural}", **params)
