@@ -1,4 +1,4 @@
 """Finds out why a node's GPUs cannot be scheduled, for the readiness gate and `doctor`.
 
-It only reads from the cluster, and imports no Pulumi.
+It imports no Pulumi. Only `gate/repair.py` changes anything in a cluster.
 """
