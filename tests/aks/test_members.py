@@ -16,7 +16,7 @@ ACCOUNT = "system:serviceaccount:ci:runner"
 PLAIN = {"cloud": "aks", "location": "francecentral"}
 ENTRA = PLAIN | {"aks": {"entra": {"adminGroupIds": ADMINS}}}
 THEIRS = {"resourceGroup": "theirs", "existing": "shared"}
-BORROWED, BORROWED_ENTRA = PLAIN | {"aks": THEIRS}, PLAIN | {"aks": THEIRS | {"entra": {}}}
+EXISTING, EXISTING_ENTRA = PLAIN | {"aks": THEIRS}, PLAIN | {"aks": THEIRS | {"entra": {}}}
 ID = f"/subscriptions/{SUBSCRIPTION}/resourceGroups/theirs/providers/Microsoft.ContainerService/managedClusters/shared"
 LIVE = {"id": ID, "name": "shared", "location": "francecentral", "kubernetesVersion": "1.35"}
 ROLE = (
@@ -45,26 +45,26 @@ def test_each_principal_gets_one_assignment_that_is_named_after_it_and_follows_t
     assert all(each.waits_for(run.one("ManagedCluster")) for each in made.values())
 
 
-def test_a_borrowed_cluster_is_the_scope(deploy):
+def test_an_existing_cluster_is_the_scope(deploy):
     deploy.answers["getManagedCluster"] = LIVE | {"aadProfile": {"managed": True}}
-    made = admit(deploy, BORROWED_ENTRA, groups=[GROUP]).one("RoleAssignment").plain
+    made = admit(deploy, EXISTING_ENTRA, groups=[GROUP]).one("RoleAssignment").plain
     assert (made["scope"], made["roleDefinitionId"], made["principalId"]) == (ID.lower(), ROLE, GROUP)
 
 
-@pytest.mark.parametrize("cluster", [PLAIN, BORROWED])
+@pytest.mark.parametrize("cluster", [PLAIN, EXISTING])
 def test_without_entra_nobody_gets_the_role(deploy, cluster):
-    if cluster is BORROWED:
+    if cluster is EXISTING:
         deploy.answers["getManagedCluster"] = LIVE
     assert not admit(deploy, cluster, groups=[GROUP], users=[ROBOT]).all("RoleAssignment")
 
 
-def test_a_borrowed_cluster_that_only_the_file_says_uses_entra_is_refused(deploy):
+def test_an_existing_cluster_that_only_the_file_says_uses_entra_is_refused(deploy):
     deploy.answers["getManagedCluster"] = LIVE
     with pytest.raises(pulumi.RunError, match="does not use Entra ID"):
-        admit(deploy, BORROWED_ENTRA, groups=[GROUP])
+        admit(deploy, EXISTING_ENTRA, groups=[GROUP])
 
 
-def test_a_borrowed_clusters_administrators_are_not_the_stacks_to_set(deploy):
+def test_an_existing_clusters_administrators_are_not_the_stacks_to_set(deploy):
     with pytest.raises(pulumi.RunError, match="adminGroupIds: the stack does not change"):
         admit(deploy, PLAIN | {"aks": THEIRS | ENTRA["aks"]})
 
@@ -74,14 +74,14 @@ def test_a_borrowed_clusters_administrators_are_not_the_stacks_to_set(deploy):
     [
         (ENTRA, {"groups": [GROUP, "system:serviceaccounts:ci"], "users": [ROBOT, "a@example.com", ACCOUNT]}, None, ""),
         (ENTRA, {"groups": "ml-research"}, False, "az ad group show"),
-        (BORROWED_ENTRA, {"groups": "ml-research"}, False, "az ad group show"),
+        (EXISTING_ENTRA, {"groups": "ml-research"}, False, "az ad group show"),
         (ENTRA, {"groups": GROUP.upper()}, False, f"write {GROUP}"),
         (ENTRA, {"users": "ana"}, False, "az ad sp show"),
         (ENTRA, {"users": "ana@example.com"}, True, "--query id"),
         (ENTRA, {"users": ROBOT}, True, "--query userPrincipalName"),
         (PLAIN, {"groups": GROUP}, True, "kubeconfig --team red"),
         (PLAIN, {"users": ACCOUNT}, None, ""),
-        (BORROWED, {"groups": "ml-research"}, None, ""),
+        (EXISTING, {"groups": "ml-research"}, None, ""),
         ({"cloud": "crusoe"}, {"users": "ana"}, True, "kubeconfig --team red"),
         ({"cloud": "crusoe"}, {}, None, ""),
         ({"cloud": "existing"}, {"users": "ana"}, None, ""),

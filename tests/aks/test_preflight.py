@@ -71,10 +71,10 @@ def test_another_stacks_pools_are_not_counted_as_ours(azure, deploy):
 
     (theirs,) = azure.all("ManagedCluster")
     deploy.answers["getManagedCluster"] = theirs
-    borrowed = {"resourceGroup": theirs["name"].upper(), "existing": theirs["name"]}
-    assert not deploy(train(), aks=borrowed).warnings
+    existing = {"resourceGroup": theirs["name"].upper(), "existing": theirs["name"]}
+    assert not deploy(train(), aks=existing).warnings
     with pytest.raises(pulumi.RunError, match="needs 96 more"):
-        deploy(train(2), aks=borrowed)
+        deploy(train(2), aks=existing)
 
 
 def test_sizes_zones_and_versions_that_are_not_offered_are_refused_together(azure, deploy):

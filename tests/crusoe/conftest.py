@@ -57,8 +57,8 @@ def project(cloud):
 
 @pytest.fixture
 def cluster(project):
-    claim = clusters.NameClaim.reserve(project, "lab", "")
-    made = clusters.find_or_create(project, claim, {"location": "us-east1-a", "version": "1.35"})
+    reservation = clusters.NameReservation.reserve(project, "lab", "")
+    made = clusters.find_or_create(project, reservation, {"location": "us-east1-a", "version": "1.35"})
     clusters.await_running(project, made["id"])
     return project.cluster(made["id"])
 
@@ -90,7 +90,7 @@ def provide(project):
 
 @pytest.fixture
 def inputs(request):
-    """Of a cluster's claim. The stem differs between tests, as the provider checks the same inputs only once."""
+    """Of a cluster's reservation. The stem differs between tests, as the provider checks the same inputs only once."""
     blank = dict.fromkeys(("project", "exact_name", "adopt", "subnet_id", "exact_version", "node_version"), "")
     empty = {"demands": [], "add_ons": [], "implied_add_ons": [], "charts": {}}
     place = {"location": "us-east1-a", "version": "1.35"}

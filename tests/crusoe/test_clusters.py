@@ -23,12 +23,12 @@ def posts(cloud):
 
 
 @pytest.fixture
-def claim(project):
-    return clusters.NameClaim.reserve(project, "lab", "")
+def reservation(project):
+    return clusters.NameReservation.reserve(project, "lab", "")
 
 
-def claimed(inputs):
-    """A claim's inputs and outputs, and the inputs of its cluster."""
+def reserved(inputs):
+    """A reservation's inputs and outputs, and the inputs of its cluster."""
     checked = ClaimProvider().check({}, inputs)
     assert not checked.failures
     made = ClaimProvider().create(checked.inputs)
@@ -45,63 +45,63 @@ def claimed(inputs):
 
 
 @pytest.mark.parametrize("status", [None, 500, 504])
-def test_a_lost_reply_makes_one_cluster(project, cloud, claim, status):
+def test_a_lost_reply_makes_one_cluster(project, cloud, reservation, status):
     cloud.fail("POST", status, acts=True)
-    made = clusters.find_or_create(project, claim, REQUEST)
-    assert clusters.find_or_create(project, claim, REQUEST)["id"] == made["id"]
+    made = clusters.find_or_create(project, reservation, REQUEST)
+    assert clusters.find_or_create(project, reservation, REQUEST)["id"] == made["id"]
     assert [each.body["version"] for each in posts(cloud)] == ["1.35.0-cmk.10"]
 
 
-def test_a_create_in_doubt_is_not_repeated_but_a_throttled_one_is(project, cloud, claim):
+def test_a_create_in_doubt_is_not_repeated_but_a_throttled_one_is(project, cloud, reservation):
     cloud.fail("POST", 500)
     with pytest.raises(CrusoeError, match="lab to appear"):
-        clusters.find_or_create(project, claim, REQUEST)
+        clusters.find_or_create(project, reservation, REQUEST)
     assert len(posts(cloud)) == 1
     cloud.fail("POST", 429)
-    clusters.find_or_create(project, claim, REQUEST)
+    clusters.find_or_create(project, reservation, REQUEST)
     assert len(posts(cloud)) == 3 and cloud.inventory() == ["cluster/lab"]
 
 
-def test_a_version_that_is_not_offered_is_refused(project, cloud, claim):
+def test_a_version_that_is_not_offered_is_refused(project, cloud, reservation):
     with pytest.raises(CrusoeError, match=r"(?s)does not offer 1.31.*1.35.0-cmk.9"):
-        clusters.find_or_create(project, claim, REQUEST | {"version": "1.31"})
+        clusters.find_or_create(project, reservation, REQUEST | {"version": "1.31"})
     assert not posts(cloud)
 
 
 def test_a_name_is_matched_whole(project, cloud):
     cloud.plant("lab-2")
-    assert clusters.NameClaim.reserve(project, "lab", "").find_cluster(project) is None
+    assert clusters.NameReservation.reserve(project, "lab", "").find_cluster(project) is None
 
 
-def test_a_stranger_who_takes_the_name_after_our_cluster_is_not_ours(project, cloud, claim):
-    cloud.drop_cluster(clusters.find_or_create(project, claim, REQUEST)["id"])
+def test_a_stranger_who_takes_the_name_after_our_cluster_is_not_ours(project, cloud, reservation):
+    cloud.drop_cluster(clusters.find_or_create(project, reservation, REQUEST)["id"])
     cloud.await_operations()
     cloud.drop_cluster(*cloud.clusters)
     cloud.plant("lab")
-    assert claim.find_cluster(project) is None
+    assert reservation.find_cluster(project) is None
     with pytest.raises(CrusoeError, match="this stack did not create"):
-        clusters.find_or_create(project, claim, REQUEST)
+        clusters.find_or_create(project, reservation, REQUEST)
 
 
-def test_a_stranger_who_comes_long_after_the_claim_is_not_ours(project, cloud, claim):
+def test_a_stranger_who_comes_long_after_the_reservation_is_not_ours(project, cloud, reservation):
     cloud.plant("lab")
-    assert claim.find_cluster(project)
-    assert replace(claim, until="2020-01-01T00:00:00+00:00").find_cluster(project) is None
+    assert reservation.find_cluster(project)
+    assert replace(reservation, until="2020-01-01T00:00:00+00:00").find_cluster(project) is None
 
 
-def test_nothing_is_ordered_under_a_claim_that_could_not_recognise_it(project, cloud, claim):
+def test_nothing_is_ordered_under_a_reservation_that_could_not_recognise_it(project, cloud, reservation):
     with pytest.raises(CrusoeError, match="lapsed"):
-        clusters.find_or_create(project, replace(claim, until="2020-01-01T00:00:00+00:00"), REQUEST)
+        clusters.find_or_create(project, replace(reservation, until="2020-01-01T00:00:00+00:00"), REQUEST)
     cloud.plant("lab", state="STATE_DELETED")
     with pytest.raises(CrusoeError, match="lapsed"):
-        clusters.find_or_create(project, claim, REQUEST)
+        clusters.find_or_create(project, reservation, REQUEST)
     assert not posts(cloud)
 
 
-def test_a_failed_creation_is_cleared_away(project, cloud, claim):
+def test_a_failed_creation_is_cleared_away(project, cloud, reservation):
     cloud.failures["create cluster"] = "no room"
     with pytest.raises(CrusoeError, match="failed to create the cluster: no room"):
-        clusters.await_running(project, clusters.find_or_create(project, claim, REQUEST)["id"])
+        clusters.await_running(project, clusters.find_or_create(project, reservation, REQUEST)["id"])
     assert cloud.inventory() == []
 
 
@@ -112,9 +112,9 @@ def test_a_broken_cluster_is_kept_unless_its_creation_is_known_to_have_failed(pr
     assert cloud.inventory() == ["cluster/lab"]
 
 
-def test_deleting_a_claim_sweeps_a_cluster_that_is_still_being_made(cloud, inputs):
+def test_deleting_a_reservation_sweeps_a_cluster_that_is_still_being_made(cloud, inputs):
     cloud.delays["cluster"] = 0.2
-    _, outs, cluster_inputs = claimed(inputs)
+    _, outs, cluster_inputs = reserved(inputs)
     ClusterProvider().create(cluster_inputs)
     ClaimProvider().delete("", outs)
     cloud.await_operations()
@@ -129,7 +129,7 @@ def test_a_taken_name_is_refused_and_adopted_only_by_id(cloud, inputs):
     (failure,) = ClaimProvider().check({}, inputs | {"adopt": "another-id"}).failures
     assert "no cluster lab with the id another-id" in failure.reason
 
-    _, outs, cluster_inputs = claimed(inputs | {"adopt": stranger["id"]})
+    _, outs, cluster_inputs = reserved(inputs | {"adopt": stranger["id"]})
     for edit in ({"add_ons": ["crusoe_csi"]}, {"version": "1.34"}, {"location": "us-east2-a"}):
         with pytest.raises(CrusoeError, match=r"the cluster (has|runs|is in)"):
             ClusterProvider().create(cluster_inputs | edit)
@@ -142,8 +142,8 @@ def test_a_taken_name_is_refused_and_adopted_only_by_id(cloud, inputs):
 
 @pytest.fixture
 def adopted(cloud, inputs):
-    """The inputs and outputs of an adopted cluster's claim, and the cluster's inputs."""
-    return claimed(inputs | {"exact_name": "lab", "adopt": cloud.plant("lab")["id"]})
+    """The inputs and outputs of an adopted cluster's reservation, and the cluster's inputs."""
+    return reserved(inputs | {"exact_name": "lab", "adopt": cloud.plant("lab")["id"]})
 
 
 ASKED = {"keep": False, "delete_adopted": True, "asking_stack": "prod"}
@@ -186,9 +186,9 @@ def test_no_edit_replaces_an_adopted_cluster_while_it_exists(cloud, adopted, edi
     assert ClaimProvider().diff("", outs, olds | edit).changes
 
 
-def test_an_adopted_cluster_with_one_failed_operation_is_not_cleared_away(project, cloud, claim, monkeypatch):
+def test_an_adopted_cluster_with_one_failed_operation_is_not_cleared_away(project, cloud, reservation, monkeypatch):
     cloud.failures["create cluster"] = "no room"
-    props = {"account": project.account, "cluster_id": clusters.find_or_create(project, claim, REQUEST)["id"]}
+    props = {"account": project.account, "cluster_id": clusters.find_or_create(project, reservation, REQUEST)["id"]}
     cloud.await_operations()
     monkeypatch.setattr(CredentialsProvider, "_fetch", lambda _, props: props)
     CredentialsProvider().create(props | {"adopted": True})
@@ -211,7 +211,7 @@ def test_a_running_stack_is_warned_when_its_own_pools_are_the_only_nodes():
 
 
 def test_the_generated_name_and_the_project_outlast_changes_around_them(cloud, inputs, monkeypatch):
-    olds, outs, cluster_inputs = claimed(inputs)
+    olds, outs, cluster_inputs = reserved(inputs)
     ClusterProvider().create(cluster_inputs)
     cloud.projects["second-id"] = "second"
     monkeypatch.setenv("CRUSOE_DEFAULT_PROJECT", "second")
@@ -237,7 +237,7 @@ def test_the_generated_name_and_the_project_outlast_changes_around_them(cloud, i
 
 @pytest.mark.parametrize("immutable", CrusoeCloud.replaces_cluster, ids=lambda each: each.key)
 def test_the_guard_refuses_every_key_that_replaces_the_cluster(cloud, inputs, immutable):
-    olds, outs, cluster_inputs = claimed(inputs | {"exact_name": "lab"})
+    olds, outs, cluster_inputs = reserved(inputs | {"exact_name": "lab"})
     ClusterProvider().create(cluster_inputs)
     assert not ClaimProvider().diff("", outs, olds).changes
     with pytest.raises(CrusoeError, match=f"{immutable.key}: this edit deletes the cluster"):
@@ -245,7 +245,7 @@ def test_the_guard_refuses_every_key_that_replaces_the_cluster(cloud, inputs, im
 
 
 def test_the_cluster_is_replaced_with_its_place_but_not_for_an_account_that_a_preview_does_not_know(cloud, inputs):
-    news = claimed(inputs)[2]
+    news = reserved(inputs)[2]
     made = ClusterProvider().create(news)
     for name in ("claim_id", "location", "subnet_id"):
         assert ClusterProvider().diff(made.id, made.outs, news | {name: "other"}).replaces
@@ -253,7 +253,7 @@ def test_the_cluster_is_replaced_with_its_place_but_not_for_an_account_that_a_pr
 
 
 def test_version_and_add_on_edits_never_replace_the_cluster(cloud, inputs):
-    news = claimed(inputs)[2]
+    news = reserved(inputs)[2]
     made = ClusterProvider().create(news)
     for edit in ({"version": "1.36"}, {"add_ons": ["amd_gpu_operator"]}):
         with pytest.raises(CrusoeError, match="fix:"):
@@ -263,7 +263,7 @@ def test_version_and_add_on_edits_never_replace_the_cluster(cloud, inputs):
 
 
 def test_an_update_keeps_the_state_whole_and_a_refresh_sees_drift(cloud, inputs):
-    news = claimed(inputs)[2]
+    news = reserved(inputs)[2]
     made = ClusterProvider().create(news)
     news |= {"scheduler_extra_args": {"v": "2"}}
     outs = ClusterProvider().update(made.id, made.outs, news).outs

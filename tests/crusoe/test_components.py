@@ -23,7 +23,7 @@ def run(pool=TRAIN, **settings):
     return run_program(program, outputs)
 
 
-def test_claims_come_first_and_kubernetes_waits_for_the_cpu_pool():
+def test_reservations_come_first_and_kubernetes_waits_for_the_cpu_pool():
     made = run()
     assert made.secret and made.result == KUBECONFIG
     assert "kubeconfig" in made.one("Credentials").request.additionalSecretOutputs

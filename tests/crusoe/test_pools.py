@@ -33,7 +33,7 @@ def test_scaling_keeps_labels_taints_and_partition_and_shows_no_drift(project, c
     assert pools.create_or_update(project, larger) == "" and len(sent(cloud, "PATCH")) == len(cloud.partitions) == 1
 
 
-def test_a_lower_count_releases_the_newest_vms(cloud, pool, provide):
+def test_a_lower_count_deletes_the_newest_vms(cloud, pool, provide):
     provide(pool(min=5, max=5))
     oldest = [*cloud.vms][:2]
     provide(pool(min=2, max=2))
@@ -148,7 +148,7 @@ def test_every_request_fits_crusoes_openapi_file(upstream, project, cloud, clust
     described = json.loads((upstream / "crusoe/openapi.json").read_text())
     flags = {f"{part}_extra_args": {"v": "2"} for part in ("apiserver", "scheduler", "controller_manager")}
     full = {"location": "us-east1-a", "version": "1.35", "subnet_id": "s", "add_ons": ["crusoe_csi"], **flags}
-    clusters.find_or_create(project, clusters.NameClaim.reserve(project, "full", ""), full)
+    clusters.find_or_create(project, clusters.NameReservation.reserve(project, "full", ""), full)
     project.finish(CLUSTERS, project.update(CLUSTERS, cluster["id"], flags), "update")
     credentials.kubeconfig(project, cluster["id"])
     list(preflight.problems(project, "us-east1-a", "1.35", [], None))

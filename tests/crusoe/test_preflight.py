@@ -22,7 +22,7 @@ def demand(name="train", nodes=1, **facts):
 
 
 @pytest.fixture
-def verdict(project):
+def findings(project):
     def ask(*demands, cluster=None, location="us-east1-a", version="1.35"):
         found = preflight.problems(project, location, version, demands, cluster)
         return "\n".join(f"{'warning' if each.warning else 'error'} {each}" for each in found)
@@ -30,48 +30,48 @@ def verdict(project):
     return ask
 
 
-def test_location_version_and_features_must_be_offered(cloud, verdict):
-    assert verdict(demand(features=["node_taints"])) == ""
-    assert "did you mean us-east1-a" in verdict(location="us-east1a")
-    assert verdict(version="1.31").startswith("error cluster.kubernetesVersion")
+def test_location_version_and_features_must_be_offered(cloud, findings):
+    assert findings(demand(features=["node_taints"])) == ""
+    assert "did you mean us-east1-a" in findings(location="us-east1a")
+    assert findings(version="1.31").startswith("error cluster.kubernetesVersion")
     cloud.versions = {"1.35.0-cmk.7": []}
-    assert verdict(demand(features=["node_taints"])).startswith("error pools.train: Crusoe's nodes of 1.35.0-cmk.7")
+    assert findings(demand(features=["node_taints"])).startswith("error pools.train: Crusoe's nodes of 1.35.0-cmk.7")
 
 
-def test_a_running_clusters_version_need_not_be_offered_any_more(cloud, cluster, verdict):
+def test_a_running_clusters_version_need_not_be_offered_any_more(cloud, cluster, findings):
     cloud.versions = {"1.36.0-cmk.1": []}
-    assert verdict(demand(), cluster=cluster) == ""
+    assert findings(demand(), cluster=cluster) == ""
 
 
 @pytest.mark.parametrize(("quota", "said"), [(16, ""), (8, "warning"), (1, "error"), (0, "error")])
-def test_quota_is_refused_only_if_it_falls_short_in_any_unit(cloud, verdict, quota, said):
+def test_quota_is_refused_only_if_it_falls_short_in_any_unit(cloud, findings, quota, said):
     cloud.quota[MI300X] = quota
-    assert verdict(demand("a"), demand("b")).partition(" ")[0] == said
+    assert findings(demand("a"), demand("b")).partition(" ")[0] == said
 
 
-def test_capacity_rows_are_not_added_up(cloud, verdict):
+def test_capacity_rows_are_not_added_up(cloud, findings):
     cloud.capacity[MI300X] = 2
-    assert verdict(demand(nodes=2)) == ""
-    assert "Crusoe has 2 free in us-east1-a" in verdict(demand(nodes=3))
-    assert verdict(demand(type="mi400.8x")).startswith("warning pools.train: Crusoe lists no mi400.8x")
+    assert findings(demand(nodes=2)) == ""
+    assert "Crusoe has 2 free in us-east1-a" in findings(demand(nodes=3))
+    assert findings(demand(type="mi400.8x")).startswith("warning pools.train: Crusoe lists no mi400.8x")
 
 
-def test_what_the_stack_holds_is_counted(cloud, cluster, pool, provide, verdict):
+def test_what_the_stack_holds_is_counted(cloud, cluster, pool, provide, findings):
     provide(pool(min=2, max=2))
     cloud.quota[MI300X], cloud.capacity[MI300X] = 16, 2
-    assert verdict(demand(nodes=2), cluster=cluster) == verdict(demand(nodes=1), cluster=cluster) == ""
-    assert "error pools.train: 1 more of" in verdict(demand(nodes=3), cluster=cluster)
-    assert verdict(demand(max=3), cluster=cluster).startswith("warning")
-    assert "remove train in a run of its own" in verdict(demand("renamed", 2), cluster=cluster)
-    moved = verdict(demand(nodes=2), cluster=cluster, location="us-east2-a")
+    assert findings(demand(nodes=2), cluster=cluster) == findings(demand(nodes=1), cluster=cluster) == ""
+    assert "error pools.train: 1 more of" in findings(demand(nodes=3), cluster=cluster)
+    assert findings(demand(max=3), cluster=cluster).startswith("warning")
+    assert "remove train in a run of its own" in findings(demand("renamed", 2), cluster=cluster)
+    moved = findings(demand(nodes=2), cluster=cluster, location="us-east2-a")
     assert "0 free in us-east2-a" in moved and "quota" not in moved
 
 
-def test_nodes_that_a_killed_run_ordered_are_not_asked_for_again(project, cloud, cluster, pool, verdict):
+def test_nodes_that_a_killed_run_ordered_are_not_asked_for_again(project, cloud, cluster, pool, findings):
     cloud.delays["pool"] = 3600
     pools.create_or_update(project, pool())
     cloud.quota[MI300X] = 0
-    assert verdict(demand(), cluster=cluster) == ""
+    assert findings(demand(), cluster=cluster) == ""
 
 
 @pytest.mark.parametrize("trouble", ["outage", "no keys", "nonsense"])
@@ -89,10 +89,10 @@ def test_a_cloud_that_cannot_answer_only_warns(cloud, monkeypatch, inputs, troub
 
 
 @pytest.mark.parametrize("fabrics", [[], ["h100-80gb-sxm-ib.8x"]])
-def test_a_pool_needs_a_network_that_lists_its_type(cloud, verdict, fabrics):
-    assert verdict(demand(needs_partition=True)) == ""
+def test_a_pool_needs_a_network_that_lists_its_type(cloud, findings, fabrics):
+    assert findings(demand(needs_partition=True)) == ""
     cloud.fabric_types = fabrics
-    assert f"no InfiniBand network in us-east1-a for {MI300X}" in verdict(demand(needs_partition=True))
+    assert f"no InfiniBand network in us-east1-a for {MI300X}" in findings(demand(needs_partition=True))
 
 
 def test_new_pools_with_no_ssh_key_are_warned_of(cloud, monkeypatch, inputs):

@@ -1,4 +1,4 @@
-"""The machines that a stack has in a cloud. It is read from the state, so it includes what has left the file."""
+"""The node pools that a stack has in a cloud, read from the state, so including pools that have left the file."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ class CloudPools(ABC):
     resizing_suffixes: ClassVar[tuple[str, ...]] = ("-pool",)
     """Globs for what follows a pool's name in the names of the resources that a run must target to resize it."""
     after_all_pools: ClassVar[tuple[str, ...]] = ()
-    """What follows the GpuCluster's name in the name of each resource that `Cluster.prepare_destroy` declares."""
+    """The suffixes, after the GpuCluster's name, of the resources that `Cluster.prepare_destroy` declares."""
     chains_pools: ClassVar[bool] = False
     """Whether each pool depends on those declared before it."""
     pools: dict[str, Nodes]
@@ -53,11 +53,11 @@ class CloudPools(ABC):
 
     @abstractmethod
     def ask_cloud(self) -> bool:
-        """Reads `pools` from the cloud, and returns whether it answered. With no answer they stay as they are."""
+        """Reads `pools` from the cloud, and returns whether the cloud answered. If not, `pools` stays as it was."""
 
     @abstractmethod
     def ordered(self, inputs: Mapping[str, Any]) -> tuple[str, Nodes]:
-        """The name and size that a pool resource's inputs ask for. From then on `ask_cloud` reads that pool too."""
+        """Returns the name and size that a pool resource's inputs ask for, and adds the pool to `ask_cloud`'s list."""
 
     def exceeds(self, pool: GpuPool) -> bool:
         """Whether the pool runs more nodes than these settings allow."""
@@ -74,8 +74,8 @@ class CloudPools(ABC):
 
     @abstractmethod
     def cluster_deleted_by(self, cluster: ClusterSpec) -> str | None:
-        """The key of these settings, if any, that makes `pulumi up` delete the stack's cluster."""
+        """The key of `cluster`, if any, whose new value makes `pulumi up` delete the stack's cluster."""
 
     def destroy_advice(self, cluster: ClusterSpec) -> list[str]:
-        """What to do where the cloud refuses to delete a pool."""
+        """Advice for the user, in case the cloud refuses to delete a pool."""
         return []

@@ -23,7 +23,7 @@ class ImmutableKey:
     key: str
     """The dotted key in the stack file, with `*` for a pool's name."""
     title: str
-    """What it sets, in a word or two."""
+    """What the key sets, in a word or two."""
     input: str = ""
     """The resource input whose change forces the replacement. Empty for a pool's key that the provider handles."""
     value: Callable[[GpuPool], object] | None = None
@@ -34,6 +34,7 @@ class ImmutableKey:
     """Whether two different values can name the same thing, such as a project's name and its id."""
 
     def read(self, cluster: ClusterSpec, pool: GpuPool | None = None) -> object:
+        """The key's value in this cluster or pool, normalized for comparison."""
         if self.key.startswith("cluster."):
             return value_of(cluster, self.key.removeprefix("cluster."))
         if self.value and pool:
@@ -42,7 +43,7 @@ class ImmutableKey:
 
 
 class Cloud(ABC):
-    """One value of `cluster.cloud`. Code outside the cloud's folder asks for these traits, and never for its name.
+    """One value of `cluster.cloud`. Code outside the cloud's folder reads these attributes, and never tests its name.
 
     The components.py beside a subclass has `create_cluster` and, if the cloud creates nodes, `create_cloud_pools`.
     """
@@ -52,44 +53,44 @@ class Cloud(ABC):
     title: str
     """The cloud's name in messages."""
     cluster_keys: tuple[str, ...] = ("location", "systemPool")
-    """The cloud-specific keys of `cluster` that it accepts."""
+    """The cloud-specific keys of `cluster` that the cloud accepts."""
     pool_keys: tuple[str, ...] = ("instanceType",)
-    """The cloud-specific keys of a pool that it accepts."""
+    """The cloud-specific keys of a pool that the cloud accepts."""
     extra = ""
-    """The extra of this package that installs its SDK, if it needs one."""
+    """The extra of this package that installs the cloud's SDK, if one is needed."""
 
     creates_nodes = True
     """False where a pool only labels nodes that exist, which the stack then neither resizes nor pays for."""
     creates_registry = False
-    """Whether it can create a registry for built drivers."""
+    """Whether the cloud can create a registry for built drivers."""
     needs_kubeconfig = False
     """Whether the user must supply a kubeconfig."""
     updates_running_nodes = True
     """Whether a pool's new labels and taints reach the nodes that it has."""
     scales_to_zero = False
-    """Whether its autoscaler is documented to remove a pool's last node, and to add the first again."""
+    """Whether the cloud's autoscaler is documented to remove a pool's last node, and to add the first again."""
     has_mig_profiles = False
-    """Whether it can slice NVIDIA's GPUs itself."""
+    """Whether the cloud can slice NVIDIA's GPUs itself."""
     scale_down = "chosen by the cloud"
     """Which nodes go when a pool shrinks, and how."""
     system_instance_type = ""
     """The default instance type of the CPU pool."""
     spot_taint: str | None = None
-    """The taint that it puts on spot nodes."""
+    """The taint that the cloud puts on spot nodes."""
     rdma_resource: str | None = None
-    """What `infiniband: true` makes a node offer."""
+    """The extended resource that a node offers with `infiniband: true`."""
     managed_add_ons: Mapping[str, str] = {}
-    """By vendor, its name for a GPU operator that it runs itself."""
+    """By vendor, the name of the add-on with which the cloud runs a GPU operator itself."""
     managed_gpu = ""
     """The GPU model that the cloud documents its own operator for."""
 
     shared_storage: SharedStorage | None = None
-    """What a volume gets that names no class."""
+    """The storage of a volume that names no StorageClass."""
     storage_classes: Mapping[str, SharedStorage] = {}
-    """The classes that its clusters come with, where their storage is known."""
+    """The StorageClasses that the cloud's clusters come with, where their storage is known."""
 
     price_source = ""
-    """Where the catalog's prices for it come from."""
+    """Where the catalog's prices for this cloud come from."""
     price_date = ""
     """The day on which those prices were read."""
     control_plane_hourly = 0.0
@@ -97,7 +98,7 @@ class Cloud(ABC):
     control_plane_price_source = ""
     """Where the control plane's price comes from, if not from `price_source`."""
     quota_unit = "instance"
-    """What its quotas count."""
+    """The unit of the cloud's quotas."""
 
     replaces_cluster: tuple[ImmutableKey, ...] = ()
     """The keys whose edit deletes the cluster and creates it again. `check --base` and the data guard read this."""
@@ -105,7 +106,7 @@ class Cloud(ABC):
     """The keys whose edit deletes a GPU pool and creates it again."""
 
     resource_types: tuple[str, ...] = ()
-    """What the type tokens of its resources start with."""
+    """The prefixes of the type tokens of the cloud's resources."""
     cluster_type = ""
     """The type token of the resource that is the cluster."""
     data_types: tuple[str, ...] = ()
@@ -118,19 +119,19 @@ class Cloud(ABC):
         """The errors and warnings that this cloud's rules find."""
 
     def member_problems(self, cluster: ClusterSpec, key: str, members: Members) -> Iterable[Problem]:
-        """What would keep a team's members from signing in. `key` is that of `members`."""
+        """The problems that would keep a team's members from signing in. `key` is the dotted key of `members`."""
         return ()
 
     def storage_of(self, storage_class: str | None) -> SharedStorage | None:
-        """What a volume of this class gets, where that is known."""
+        """The storage behind a StorageClass, or the cloud's default for no class. None if that is not known."""
         return self.storage_classes.get(storage_class) if storage_class else self.shared_storage
 
     def volume_problems(self, cluster: ClusterSpec, key: str, volume: VolumeSpec) -> Iterable[Problem]:
-        """What it cannot do for a volume, apart from its size."""
+        """The problems that the cloud has with a volume, apart from its size."""
         return ()
 
     def changes(self, before: StackSpec, after: StackSpec) -> Iterable[Effect]:
-        """What an edit that keeps the cluster disrupts."""
+        """The effects of an edit that keeps the cluster."""
         return ()
 
     def is_existing(self, cluster: ClusterSpec) -> bool:
@@ -146,14 +147,15 @@ class Cloud(ABC):
         return ()
 
     def ubuntu_codename(self, kubernetes: str) -> str | None:
-        """The release that its nodes run with this Kubernetes version, where that is known."""
+        """The Ubuntu release that the cloud's nodes run with this Kubernetes version, where that is known."""
         return None
 
     def control_plane_price(self, cluster: ClusterSpec) -> float:
+        """The price of this cluster's control plane, in USD an hour."""
         return self.control_plane_hourly
 
     def quota_needs(self, stack: StackSpec, nodes: Sequence[Charge]) -> Iterable[tuple[str, int | None]]:
-        """Each quota that these nodes count against, with the most that they take of it; None if that is unknown."""
+        """Each quota that these nodes count against, with the amount at their maximum count, or None if unknown."""
         return [(charge.instance_type, charge.max_count) for charge in nodes]
 
     def owns_cluster(self, identifier: str) -> bool:
@@ -161,7 +163,7 @@ class Cloud(ABC):
         return self.creates_nodes
 
     def adopt_pending(self, state: dict[str, Any]) -> list[dict[str, Any]]:
-        """For `recover`: turns its interrupted creations into resources of the state, and returns those."""
+        """For `recover`: turns the cloud's interrupted creations into resources of the state, and returns them."""
         return []
 
     def disown(self, state: dict[str, Any], adopted: list[dict[str, Any]]) -> list[str]:

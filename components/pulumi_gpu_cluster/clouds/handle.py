@@ -31,7 +31,7 @@ class ClusterArgs(ClusterSpec):
 
 @dataclass(frozen=True)
 class ClusterRequest:
-    """What GpuCluster hands to a cloud's `create_cluster`, which takes what it has a use for."""
+    """The arguments that GpuCluster passes to a cloud's `create_cluster`. Each cloud uses the ones it needs."""
 
     args: dict[str, Any]
     """The fields of ClusterArgs."""
@@ -81,7 +81,7 @@ class Cluster(Component, ABC):
     location: TextInput | None = None
     """The cluster's location, on a cloud whose prices depend on it."""
     owner: pulumi.Resource | None = None
-    """The resource whose deletion takes everything in the cluster with it; None where the cluster is borrowed."""
+    """The resource whose deletion takes everything in the cluster with it; None if the cluster outlives the stack."""
     lasting_storage: Mapping[str, Any] = {"drivers": [], "exceptGroups": [], "listed": False}
     """The CSI `drivers` whose storage outlives the cluster, the resource groups that do not (`exceptGroups`), and
     whether the cluster's own deletion names that storage (`listed`).
@@ -89,23 +89,23 @@ class Cluster(Component, ABC):
 
     @abstractmethod
     def add_pool(self, name: str, pool: GpuPool, opts: pulumi.ResourceOptions) -> pulumi.Resource:
-        """The pool's nodes, labelled and tainted. Whatever depends on the result waits until the cloud is done."""
+        """Declares a pool's nodes, labelled and tainted. What depends on the result waits until the cloud is done."""
 
     def prepare_destroy(self, name: str, opts: pulumi.ResourceOptions) -> None:
         """Declares what a destroy must do before it deletes the GPU pools, on which `opts` depends."""
 
     def add_registry(self, name: str, repository: str, opts: pulumi.ResourceOptions) -> RegistryLogin | None:
-        """A private image repository, on clouds that can create one."""
+        """Declares a private image repository and returns its login. None if the cloud cannot create one."""
         return None
 
     def add_storage(self, name: str, volume: str, keep: bool, opts: pulumi.ResourceOptions) -> StorageClass:
-        """A class of the cloud's shared storage for the volume of this name. With `keep` the storage outlives it."""
+        """Declares a StorageClass of the cloud's shared storage for a volume. `keep` makes the storage outlive it."""
         raise_problem(
             name, "the stack knows no shared storage of this cluster", "name a class that offers ReadWriteMany"
         )
 
     def find_storage(self, name: str, volume: str, existing: str, opts: pulumi.ResourceOptions) -> StorageClass:
-        """A class for shared storage of the cloud that exists already, with the `source` that mounts that storage."""
+        """Declares a StorageClass for shared storage that exists already, with the `source` that mounts it."""
         raise_problem(
             name, "the stack knows no shared storage of this cluster", "name the PersistentVolume's storageClass"
         )
@@ -118,7 +118,7 @@ class Cluster(Component, ABC):
     def _storage_class(
         self, name: str, volume: str, opts: pulumi.ResourceOptions, **settings: Any
     ) -> tuple[str, pulumi.Resource]:
-        """It binds at once, so that a failure comes before the GPU pools."""
+        """Declares a volume's StorageClass, which binds at once so that a failure comes before the GPU pools."""
         class_name = f"{CLASS_PREFIX}{volume}"
         return class_name, k8s.storage.v1.StorageClass(
             f"{name}-class",
@@ -133,7 +133,10 @@ class Cluster(Component, ABC):
         """Lets the members of all teams fetch credentials, on a cloud that signs them in itself."""
 
     def connect(self, name: str, kubeconfig: pulumi.Input[str], identifier: pulumi.Input[str]) -> None:
-        """Changing `identifier` replaces all that is in the cluster, so it must stay known and the same in updates."""
+        """Sets `kubeconfig` and declares the Kubernetes provider.
+
+        Changing `identifier` replaces all that is in the cluster, so it must stay known and the same in updates.
+        """
         self.kubeconfig = pulumi.Output.secret(kubeconfig)
         self.provider = k8s.Provider(
             f"{name}-kubernetes",

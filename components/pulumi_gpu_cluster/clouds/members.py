@@ -1,4 +1,4 @@
-"""What the clouds' rules about a team's members share."""
+"""Rules about a team's members that several clouds share."""
 
 from collections.abc import Iterable, Iterator
 
@@ -7,12 +7,12 @@ from ..errors import Problem, warn
 
 
 def outsiders(subjects: Iterable[str]) -> list[str]:
-    """Those that an identity provider must sign in, which service accounts are not."""
+    """The subjects that an identity provider must sign in: all but the service accounts."""
     return [name for name in subjects if not name.startswith("system:serviceaccount")]
 
 
 def no_sign_in(key: str, members: Members, where: str) -> Iterator[Problem]:
-    """For a cluster that has no identity provider."""
+    """Warns if a team names groups or users on a cluster that has no identity provider."""
     if outsiders([*members.groups, *members.users]):
         team = key.split(".")[1]
         fix = f"write `members: {{}}`, and hand out what `gpu-cluster kubeconfig --team {team}` issues"

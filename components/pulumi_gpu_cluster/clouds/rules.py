@@ -11,7 +11,7 @@ from ..spec.pools import GpuPool
 
 
 def cluster_problems(cloud: str, cluster: ClusterSpec, pools: Sequence[GpuPool]) -> Iterator[Problem]:
-    """All that is wrong with a cluster that is to be on `cloud`, that cloud's own rules included."""
+    """The problems of a cluster and its pools on `cloud`, including those that the cloud's own rules find."""
     if cluster.cloud != cloud:
         yield Problem("cluster.cloud", f"this component is for {cloud}, not {cluster.cloud}", "leave it out")
         return
@@ -25,12 +25,13 @@ def cluster_problems(cloud: str, cluster: ClusterSpec, pools: Sequence[GpuPool])
 
 
 def node_pool_problems(cloud: str, pool: GpuPool) -> Iterator[Problem]:
-    """What is wrong with a pool whose nodes are to be on `cloud`, beside that cloud's own rules."""
+    """The problems of a pool on `cloud`, without those that the cloud's own rules find."""
     yield from _placement_problems(cloud, pool)
     yield from any_pool_problems(pool)
 
 
 def _placement_problems(cloud: str, pool: GpuPool) -> Iterator[Problem]:
+    """Reports a pool that was resolved for another cloud, or that sets another cloud's keys."""
     creates_nodes = clouds_by_name()[cloud].creates_nodes
     if pool.cloud != cloud:
         # Any cloud's nodes can be labelled, and a pool of no cloud can be ordered if it needs nothing from the catalog.
@@ -46,7 +47,7 @@ def _placement_problems(cloud: str, pool: GpuPool) -> Iterator[Problem]:
 def _other_clouds_keys(
     key: str, model: ClusterSpec | GpuPool, cloud: str, keys_by_cloud: dict[str, tuple[str, ...]]
 ) -> Iterator[Problem]:
-    """Keys that only other clouds take."""
+    """Reports each key of `model` that is set, and that only other clouds take."""
     for name, field in type(model).model_fields.items():
         clouds = [each for each, keys in keys_by_cloud.items() if field.alias in keys]
         if not clouds or cloud in clouds:

@@ -1,11 +1,11 @@
-"""The fields that the preflight reads of Azure's lists. Validating them tells an odd answer from a bug of ours."""
+"""Models of the fields that the preflight reads from Azure's lists. Validation tells an odd answer from our own bug."""
 
 from pydantic import AliasPath, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 
 class Answer(BaseModel):
-    """A part of an answer. Other fields are ignored."""
+    """The base of the models of Azure's answers. Fields that a model does not declare are ignored."""
 
     model_config = ConfigDict(alias_generator=to_camel, defer_build=True)
 
@@ -20,7 +20,7 @@ class PoolProfile(Answer):
 
 
 class ClusterProperties(Answer):
-    """What a cluster runs."""
+    """A cluster's Kubernetes version and agent pools."""
 
     kubernetes_version: str | None = None
     agent_pool_profiles: list[PoolProfile] = []

@@ -1,4 +1,4 @@
-"""Reads from Azure Resource Manager, for what the provider has no function for."""
+"""A read-only client of Azure Resource Manager, for the queries that azure-native has no function for."""
 
 import os
 import re
@@ -64,7 +64,7 @@ class Arm:
         url = str(httpx.URL(f"{providers}/{path}", params={"api-version": version, **params}))
         while url:
             if httpx.URL(url).host != httpx.URL(self._endpoint).host:
-                raise AzureError("its next page is on another host")  # which must not get the token
+                raise AzureError("the next page of Azure's list is on another host")  # which must not get the token
             page = _get(url, self._headers)
             try:
                 items += TypeAdapter(list[model]).validate_python(page.get(under))  # type: ignore[valid-type]
@@ -91,6 +91,7 @@ def is_busy(resource: Properties) -> bool:
 
 
 def _endpoint() -> str:
+    """The URL of Azure Resource Manager, from the same settings that azure-native reads."""
     config = pulumi.Config("azure-native")
     host = config.get("metadataHost") or os.environ.get("ARM_METADATA_HOSTNAME")
     if host:

@@ -26,10 +26,16 @@ def resume_autoscaling(
     pool_is_unchanged: Callable[[], bool],
     opts: pulumi.ResourceOptions,
 ) -> resources.Deployment:
-    """Declares the deployment. `live` is the pool before and after its own step. In most runs the template is empty."""
+    """Declares the template deployment that turns a pool's autoscaling on again.
+
+    `live` is the pool before and after its own step. In most runs the template is empty.
+    """
 
     def keep_while_pool_is_unchanged(args: pulumi.ResourceTransformArgs) -> pulumi.ResourceTransformResult:
-        """Leaves the next preview clean. Any edit of the pool empties the template, so that none goes stale."""
+        """Ignores changes to the template while the pool is unchanged, so that the next preview is clean.
+
+        Any edit of the pool empties the template, so that an old template is never deployed again.
+        """
         if pool_is_unchanged():
             args.opts.ignore_changes = ["*"]
         return pulumi.ResourceTransformResult(args.props, args.opts)
@@ -43,6 +49,7 @@ def resume_autoscaling(
 
 
 def _properties(pool: GpuPool, before: Properties, after: Properties) -> resources.DeploymentPropertiesArgs:
+    """The deployment's template, which is empty unless the pool's update has just turned autoscaling off."""
     template: Properties = {"$schema": _SCHEMA, "contentVersion": "1.0.0.0", "resources": []}
     parameters = {}
     if after and not after.get("enableAutoScaling") and after["count"] <= pool.nodes.max < before.get("count", 0):

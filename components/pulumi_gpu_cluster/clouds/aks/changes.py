@@ -1,4 +1,4 @@
-"""What an edit that keeps an AKS cluster disrupts."""
+"""The effects of an edit that keeps an AKS cluster, for `check --base`."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ def changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
         yield from _access(old.aks, new.aks)
         yield from _upgrades(old.aks, new.aks)
     elif bool(old.aks.entra) != bool(new.aks.entra):
-        message = f"Teams' members {'get' if new.aks.entra else 'lose'} the right to fetch the cluster's credentials."
+        message = f"Teams' members {'get' if new.aks.entra else 'lose'} permission to fetch the cluster's credentials."
         yield Change("note", "access-changed", "cluster.aks.entra", message)
 
 

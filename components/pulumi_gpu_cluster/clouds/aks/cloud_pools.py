@@ -21,8 +21,8 @@ from .managed_cluster import digest, fixed_settings
 
 def _nodes(pool: Mapping[str, Any]) -> Nodes:
     count = int(pool.get("count", 0))  # above `maxCount` after that was lowered, which removes no node
-    most = max(count, int(pool.get("maxCount") or 0))
-    return Nodes(pool.get("vmSize", ""), count, most, pool.get("provisioningState") == "Failed")
+    max_count = max(count, int(pool.get("maxCount") or 0))
+    return Nodes(pool.get("vmSize", ""), count, max_count, pool.get("provisioningState") == "Failed")
 
 
 def _delete_command(group: str, cluster: str, pool: str) -> str:

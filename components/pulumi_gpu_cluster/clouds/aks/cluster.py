@@ -75,7 +75,7 @@ class AksCluster(Cluster):
         if args.aks.entra and not shutil.which("kubelogin"):
             pulumi.warn("Entra ID needs kubelogin, which is not on PATH; `az aks install-cli` installs it")
 
-        identifier = self._borrow() if args.is_existing else self._create(name)
+        identifier = self._use_existing() if args.is_existing else self._create(name)
         self.connect(name, fetch_kubeconfig(self.resource_group, self.cluster_name, args.aks.login, self), identifier)
         self.register_outputs({"clusterName": self.cluster_name, "resourceGroup": self.resource_group})
 
@@ -113,7 +113,10 @@ class AksCluster(Cluster):
         return AksRegistry(name, args, opts).login
 
     def add_storage(self, name: str, volume: str, keep: bool, opts: pulumi.ResourceOptions) -> StorageClass:
-        """Each volume has a resource group of its own, since AKS deletes its own group along with the cluster."""
+        """Declares a StorageClass of Azure Files for a volume, with a resource group for that volume alone.
+
+        AKS's own resource group would not do, since AKS deletes it along with the cluster.
+        """
         # Replacing the group would delete the share.
         kept = pulumi.ResourceOptions(retain_on_delete=keep, ignore_changes=["location"])
         group = resources.ResourceGroup(
@@ -144,6 +147,7 @@ class AksCluster(Cluster):
         return StorageClass(*made, removal="", source=source)
 
     def _role(self, role_id: str) -> pulumi.Output[str]:
+        """The full id of a built-in role in the cluster's subscription."""
         subscription = self._id.apply(lambda id: id.partition("/resourcegroups/")[0])
         return pulumi.Output.concat(subscription, "/providers/Microsoft.Authorization/roleDefinitions/", role_id)
 
@@ -163,6 +167,7 @@ class AksCluster(Cluster):
             )
 
     def _create(self, name: str) -> pulumi.Output[str]:
+        """Declares a new cluster, and returns its identifier for the Kubernetes provider."""
         created = ClusterResources(name, self._args, self._tags, self)
         self.owner = created.cluster
         self._operations.append(created.last_operation)
@@ -176,7 +181,8 @@ class AksCluster(Cluster):
         self._id = created.cluster.id.apply(str.lower)
         return pulumi.Output.concat(self._id, "#", created.generation)
 
-    def _borrow(self) -> pulumi.Output[str]:
+    def _use_existing(self) -> pulumi.Output[str]:
+        """Looks up `cluster.aks.existing`, and returns its identifier for the Kubernetes provider."""
         self.resource_group = pulumi.Output.from_input(self._args.aks.resource_group or "")
         self._live = live = self._checked(self._args.aks.existing or "")
         self.cluster_name, self.location = live["name"], live["location"]
@@ -184,7 +190,7 @@ class AksCluster(Cluster):
         return self._id
 
     def _checked(self, cluster: pulumi.Input[str]) -> pulumi.Output[Properties]:
-        """The live cluster. Everything that uses it waits for this, and so stops if the stack file contradicts it."""
+        """Looks up the live cluster, and fails all that uses the result if the stack file contradicts the cluster."""
         problems = existing_cluster_problems if self._args.is_existing else system_pool_problems
 
         def verify(found: list[Any]) -> Properties:

@@ -1,4 +1,4 @@
-"""AKS's traits, prices and quotas, and what replaces a cluster or a pool there."""
+"""The definition of `cloud: aks`: its features, prices and quotas, and what replaces a cluster or a pool."""
 
 from collections.abc import Sequence
 
@@ -89,7 +89,10 @@ class AksCloud(Cloud):
         return TIER_PRICES.get(cluster.aks.tier, self.control_plane_hourly)
 
     def quota_needs(self, stack: StackSpec, nodes: Sequence[Charge]) -> list[tuple[str, int | None]]:
-        """A node counts against its family and the region's total, but a spot node only against the spot total."""
+        """The vCPUs that these nodes take of each quota.
+
+        A node counts against its family and the region's total, but a spot node only against the spot total.
+        """
         families, regional = [], []
         for charge in nodes:
             row = find_instance_type(self.name, charge.instance_type)

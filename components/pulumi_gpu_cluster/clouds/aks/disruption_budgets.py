@@ -1,4 +1,4 @@
-"""Lets a destroy delete the GPU pools of the stack's own cluster. AKS drains a pool, and a budget can forbid that."""
+"""Deletes PodDisruptionBudgets in a destroy of the stack's own cluster, as they could block the GPU pools' drain."""
 
 from contextlib import suppress
 
@@ -6,13 +6,13 @@ import pulumi
 from pulumi import dynamic
 
 from ...component import KubeResource
-from ...kube import NODES, Kube, KubeError, name_of, namespace_of, namespaced_name
+from ...kube import NODES, PODS, Kube, KubeError, name_of, namespace_of, namespaced_name
 from ...providers.base import Properties, Provider
 from ...spec.pools import POOL_LABEL
 
 
 class BudgetRemoval(KubeResource, module="gpu-cluster", name="DisruptionBudgetRemoval"):
-    """Make it depend on the GPU pools, so that a destroy deletes it just before them."""
+    """Removes PodDisruptionBudgets when deleted. It must depend on the GPU pools, to be deleted before them."""
 
 
 class BudgetRemovalProvider(Provider):
@@ -25,7 +25,7 @@ class BudgetRemovalProvider(Provider):
         with suppress(KubeError), Kube(props["kubeconfig"], timeout=10) as kube:  # the pools must not wait for this
             budgets = [namespaced_name(each) for each in kube.list("/apis/policy/v1/poddisruptionbudgets")]
             nodes = {name_of(node) for node in kube.list(NODES, labelSelector=POOL_LABEL)}
-            pods = kube.list("/api/v1/pods") if budgets else ()
+            pods = kube.list(PODS) if budgets else ()
             # AKS's own budgets let one pod go at a time, and it would put them back.
             in_use = {namespace_of(pod) for pod in pods if pod["spec"].get("nodeName") in nodes} - {"kube-system"}
             for namespace, name in budgets:

@@ -11,7 +11,11 @@ from ...spec.pools import SYSTEM_POOL
 
 
 def system_pool_problems(cluster: ClusterSpec, group: str, live: Properties) -> Iterator[Problem]:
-    """Editing the inline pool list disturbs every pool, so it is frozen. An edit must not be silently ignored."""
+    """Reports where the live system pool differs from the stack file.
+
+    Editing the cluster's inline pool list disturbs every pool, so Pulumi ignores changes to it. Without this check an
+    edit would be ignored silently.
+    """
     pool = next((each for each in live.get("agentPoolProfiles", ()) if each["name"] == SYSTEM_POOL), None)
     if not pool:
         return
@@ -31,6 +35,7 @@ def system_pool_problems(cluster: ClusterSpec, group: str, live: Properties) -> 
 
 
 def existing_cluster_problems(cluster: ClusterSpec, group: str, live: Properties) -> Iterator[Problem]:
+    """Reports an existing cluster that is missing, contradicts the stack file, or updates its kernels unasked."""
     key = "cluster.aks.existing"
     if not live:
         message = f"the resource group {group} has no cluster {plain(cluster.aks.existing) or 'of this name'}"

@@ -1,4 +1,4 @@
-"""What the provider is told of a cluster or pool that exists.
+"""Adjusts the inputs sent to azure-native when it updates an existing cluster or pool.
 
 A refresh copies whatever Azure reports into a resource's stored inputs, and the provider sends all inputs with every
 update. So a resource that needs no edit ignores all its inputs, and an edit reads changing values from Azure.
@@ -16,7 +16,7 @@ from .ids import id_in_subscription
 
 REPAIRS_TAG = "pulumi-gpu-cluster-repairs"
 """Counts the updates that had to be forced, as the provider sends no request while the inputs equal the stored ones."""
-_FORCING_TAGS = (REPAIRS_TAG, "pulumi-gpu-cluster-restored")  # release 0.2.0 left the second
+_FORCING_TAGS = (REPAIRS_TAG, "pulumi-gpu-cluster-restored")  # version 0.2.0 wrote the second tag
 POOL_FIXED = sorted(["gpuProfile", *(key.input for key in AksCloud.replaces_pool if key.input)])
 """A pool's immutable inputs. The provider would send a change as an update, which AKS refuses."""
 _CHOSEN_BY_AZURE_IF_ABSENT = [key.input for key in AksCloud.replaces_pool if key.kept_when_removed]
@@ -52,7 +52,7 @@ def when_it_exists(live: pulumi.Output[Properties], edit: Edit) -> pulumi.Resour
 def edit_cluster(
     wanted: Properties, live: Properties, stored: Properties, opts: pulumi.ResourceOptions, *, pinned: bool
 ) -> Properties:
-    """`pinned` is whether the file decides the Kubernetes version."""
+    """The `Edit` of a ManagedCluster. `pinned` is whether the stack file decides the Kubernetes version."""
     if (live.get("dnsPrefix"), live.get("location")) != (wanted["dnsPrefix"], wanted["location"]):
         return {}  # it is being replaced
     running, asked = live["kubernetesVersion"], wanted.pop("kubernetesVersion")
@@ -76,6 +76,7 @@ def edit_cluster(
 
 
 def edit_pool(wanted: Properties, live: Properties, stored: Properties, opts: pulumi.ResourceOptions) -> Properties:
+    """The `Edit` of an AgentPool. It forces an update of a pool that failed, or was deleted or resized by hand."""
     # AKS disregards a count while autoscaling is on. The pool's deployment turns it on again.
     above_max = wanted["enableAutoScaling"] and live.get("count", 0) > wanted["maxCount"]
     changes = dict(_AUTOSCALING_OFF) if above_max else {}
@@ -123,16 +124,20 @@ def _size(pool: Properties) -> list[int]:
 
 
 def satisfies(running: str, asked: str) -> bool:
-    """AKS reports 1.35.7 for 1.35 once it has applied a patch."""
+    """Whether the running version is the one asked for, or a patch of it: AKS reports 1.35.7 for 1.35."""
     return f"{running}.".startswith(f"{asked}.")
 
 
 def _same_resource(live: Properties, stored: Properties) -> bool:
-    """After Ctrl-C the state has no outputs. A newer SDK moves the API version, which also updates the resource."""
+    """Whether the state has the live resource's id and API version.
+
+    After Ctrl-C the state has no outputs. A newer SDK moves the API version, which also updates the resource.
+    """
     return all(live.get(key) == stored.get(key) for key in ("id", "azureApiVersion"))
 
 
 def _is_unchanged(live: Properties, key: str, wanted: Any) -> bool:
+    """Whether a pool's immutable input `key` already has the wanted value."""
     if key in _CHOSEN_BY_AZURE_IF_ABSENT and not wanted:
         return True
     if key == "scaleSetPriority":
@@ -143,12 +148,16 @@ def _is_unchanged(live: Properties, key: str, wanted: Any) -> bool:
 
 
 def _has_settings(found: Properties, settings: Properties) -> bool:
+    """Whether a resource has not failed, and has these settings and exactly these tags."""
     tags = without(found.get("tags") or {}, *_FORCING_TAGS)
     return bool(found.get("provisioningState") != "Failed" and tags == settings["tags"] and _covers(found, settings))
 
 
 def _covers(found: Any, wanted: Any) -> bool:
-    """Azure adds settings of its own, reorders lists, and leaves out what is off or empty."""
+    """Whether `found` has all that is in `wanted`.
+
+    Azure adds settings of its own, reorders lists, and leaves out what is off or empty.
+    """
     if isinstance(wanted, dict):
         return all(_covers((found or {}).get(key), value) for key, value in wanted.items())
     if isinstance(wanted, list):

@@ -1,4 +1,4 @@
-"""The subscription's InfiniBand feature. Every stack shares it, so it is checked and never owned."""
+"""Checks the subscription's InfiniBand feature. Every stack shares the feature, so no stack registers it."""
 
 from collections.abc import Iterable
 
@@ -14,7 +14,10 @@ _WHICH = f"--namespace {NAMESPACE} --name {FEATURE}"
 
 
 def infiniband_problems(pools: Iterable[GpuPool], parent: pulumi.Resource) -> list[Problem]:
-    """Registering later does not fix a pool: the feature decides where its nodes are placed."""
+    """Reports each InfiniBand pool if the subscription has not registered the feature.
+
+    Registering later does not fix a pool: the feature decides where its nodes are placed.
+    """
     keys = [f"{pool.key}.infiniband" for pool in pools if pool.infiniband]
     if not keys:
         return []

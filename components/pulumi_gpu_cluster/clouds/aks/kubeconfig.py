@@ -21,7 +21,7 @@ def fetch_kubeconfig(
 
 
 def non_interactive(kubeconfig: str, login: str) -> str:
-    """AKS hands out kubelogin's device-code mode, which waits for a person with a browser."""
+    """Switches kubelogin to the mode `login`. AKS hands out the device-code mode, which waits for a person."""
     document = yaml.safe_load(kubeconfig)
     # Only a service principal is told its tenant. The client id is that of the device-code application.
     kept = ("--server-id", "--environment", "--tenant-id") if login == "spn" else ("--server-id",)

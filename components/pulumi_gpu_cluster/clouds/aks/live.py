@@ -1,4 +1,4 @@
-"""Asks the provider what Azure has now."""
+"""Looks up live clusters and pools through the azure-native provider."""
 
 from importlib.metadata import version
 
@@ -29,5 +29,8 @@ def look_up(kind: str, parent: pulumi.Resource, **names: pulumi.Input[str]) -> p
 
 
 def name_once_created(resource: pulumi.CustomResource, name: pulumi.Input[str]) -> pulumi.Output[str]:
-    """The declared name, known once the resource exists. Its own `name` output is lost when Ctrl-C ends an update."""
+    """The resource's declared name, as an Output that is known once the resource exists.
+
+    The resource's own `name` output is lost when Ctrl-C ends an update.
+    """
     return pulumi.Output.all(resource.id, name).apply(lambda both: str(both[1]))

@@ -51,7 +51,10 @@ class ClusterResources:
         )
 
     def _identity(self) -> tuple[containerservice.ManagedClusterIdentityArgsDict, list[pulumi.Resource]]:
-        """A given subnet must be granted before the cluster exists, which takes an identity created beforehand."""
+        """Declares the cluster's identity, and returns it with the role assignments that the cluster waits for.
+
+        A user's subnet must be granted before the cluster exists, which takes an identity created beforehand.
+        """
         if not self._spec.aks.subnet_id:
             return {"type": containerservice.ResourceIdentityType.SYSTEM_ASSIGNED}, []
         subnet = pulumi.Output.from_input(self._spec.aks.subnet_id)
@@ -149,6 +152,7 @@ class ClusterResources:
         )
 
     def _maintenance(self) -> pulumi.Resource:
+        """Declares the maintenance windows one after another, and returns the last resource of the chain."""
         last: pulumi.Resource = self.cluster
         window = self._spec.aks.maintenance_window
         if not window:
@@ -178,13 +182,16 @@ def owner_tag(component: str) -> dict[str, str]:
 
 
 def fixed_settings(spec: ClusterSpec) -> list[object]:
-    """What AKS fixes at creation. Keys added since 0.1.0 count only where set, so older clusters keep their digest."""
-    released, added = IN_DNS_PREFIX[:5], IN_DNS_PREFIX[5:]
+    """The values that AKS fixes at creation, for the digest in the DNS prefix.
+
+    Keys added since 0.1.0 count only where set, so older clusters keep their digest.
+    """
+    original, added = IN_DNS_PREFIX[:5], IN_DNS_PREFIX[5:]
     defaults = ClusterSpec(cloud=spec.cloud)
-    counted = [*released, *(key for key in added if key.read(spec) != key.read(defaults))]
+    counted = [*original, *(key for key in added if key.read(spec) != key.read(defaults))]
     return [key.read(spec) for key in counted]
 
 
 def digest(values: list[object]) -> str:
-    """Stored in clusters' names: a change to this function would replace them all."""
+    """A short hash of the values. Clusters' DNS prefixes hold it, so a change here would replace every cluster."""
     return hashlib.sha256(" ".join(map(str, values)).lower().encode()).hexdigest()[:8]

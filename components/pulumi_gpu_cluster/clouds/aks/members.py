@@ -19,7 +19,10 @@ def _is_object_id(name: str) -> bool:
 
 
 def principal_types(members: Members) -> dict[str, str | None]:
-    """By object id. None is for Azure to look up, since one of `users` may be a service principal."""
+    """Each member's principal type, by object id.
+
+    None leaves the type for Azure to look up, since one of `users` may be a service principal.
+    """
     users: dict[str, str | None] = {name.lower(): None for name in members.users if _is_object_id(name)}
     return users | {name.lower(): "Group" for name in members.groups if _is_object_id(name)}
 

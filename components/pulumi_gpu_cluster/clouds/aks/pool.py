@@ -105,6 +105,7 @@ class AksNodePool(Component):
     def _edit(
         self, wanted: Properties, live: Properties, stored: Properties, opts: pulumi.ResourceOptions
     ) -> Properties:
+        """Applies `edit_pool`, and notes for the autoscaler's deployment whether the pool is unchanged."""
         changes = edit_pool(wanted, live, stored, opts)
         self._unchanged = opts.ignore_changes == ["*"]
         return changes
@@ -120,13 +121,14 @@ def _problems(args: AksNodePoolArgs) -> Iterator[Problem]:
 
 
 def _priority(pool: GpuPool) -> dict[str, Any]:
+    """The AgentPool's arguments that differ between spot and on-demand nodes."""
     if pool.spot:  # -1 is up to the on-demand price
         return {"scale_set_priority": "Spot", "scale_set_eviction_policy": "Delete", "spot_max_price": -1}
     return {"upgrade_settings": {"max_surge": "0", "max_unavailable": "1"}}  # a spare node would need its own quota
 
 
 def _scale_from_zero_tags(pool: GpuPool) -> dict[str, str]:
-    """With no node to look at, the autoscaler learns of the devices from tags, in which it reads every _ as /."""
+    """The tags that tell the autoscaler which devices an empty pool would offer. It reads each _ in them as /."""
     if not pool.nodes.autoscaled:
         return {}
     devices = {pool.resource: pool.devices_per_node}

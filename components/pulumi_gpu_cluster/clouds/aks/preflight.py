@@ -25,14 +25,16 @@ class _PoolRequest:
     key: str
     pool: str
     size: str
-    least: int
-    most: int
+    min_count: int
+    max_count: int
     spot: bool = False
     zones: Sequence[str] = ()
     family: str | None = None
 
 
 def preflight(cluster: ClusterArgs, owner: dict[str, str], parent: pulumi.Resource) -> Iterator[Problem]:
+    """Checks versions, sizes and quota against Azure. A question that Azure does not answer gives a warning."""
+
     def ask_all() -> Iterator[Problem]:
         checks = _Checks(Arm(parent), cluster, owner)
         yield from _warn_if_unanswered("Kubernetes versions", checks.version_problems())
@@ -50,6 +52,8 @@ def _warn_if_unanswered(topic: str, problems: Iterator[Problem]) -> Iterator[Pro
 
 
 class _Checks:
+    """The preflight's checks, which count what the stack's cluster already runs."""
+
     def __init__(self, arm: Arm, cluster: ClusterArgs, owner: dict[str, str]) -> None:
         if is_output(cluster.aks.existing):
             raise AzureError("the cluster's name is an Output, and so is not known yet")
@@ -59,7 +63,7 @@ class _Checks:
         self._location = cluster.location
         if cluster.is_existing:
             if not live:
-                raise AzureError(f"it lists no cluster {cluster.aks.existing}")
+                raise AzureError(f"Azure lists no cluster {cluster.aks.existing}")
             self._location = live.location
         self._live = live.properties if live and live.location == self._location else ClusterProperties()
         self._live_pools = {pool.name: pool for pool in self._live.agent_pool_profiles}
@@ -96,12 +100,12 @@ class _Checks:
         for request in self._requests:
             live_pool = self._live_pools.get(request.pool)
             running = live_pool.count if live_pool else 0
-            nodes = min(max(running, request.least), request.most)
+            nodes = min(max(running, request.min_count), request.max_count)
             if not live_pool or live_pool.vm_size.lower() != request.size.lower() or nodes > running:
                 yield from self._size_problems(request)
             for quota, vcpus in self._vcpus(request.size, request.spot, request.family).items():
                 now[quota] += vcpus * nodes
-                at_most[quota] += vcpus * request.most
+                at_most[quota] += vcpus * request.max_count
                 key_by_quota.setdefault(quota, request.key)
             if live_pool:  # A pool that leaves the stack is not counted as free, since it may be kept for a rename.
                 freed = self._vcpus(live_pool.vm_size, live_pool.scale_set_priority == "Spot", request.family)
@@ -127,17 +131,17 @@ class _Checks:
         skus = self._arm.list(Sku, "Microsoft.Compute/skus", "2021-07-01", **here)
         sizes = {sku.name.lower(): sku for sku in skus if sku.resource_type == "virtualMachines"}
         if not sizes:
-            raise AzureError(f"it lists no size in {self._location}")
+            raise AzureError(f"Azure lists no size in {self._location}")
         return sizes
 
     def _vcpus(self, size: str, spot: bool, family: str | None) -> dict[str, int]:
-        """What one node takes of each quota."""
+        """By quota, the vCPUs that one node takes."""
         sku = self._sizes.get(size.lower())
         if not sku:
             return {}
         vcpus = next((each.value for each in sku.capabilities or () if each.name == "vCPUs"), "")
         if not vcpus.isdecimal():
-            raise AzureError(f"it gives no vCPU count for {size}")
+            raise AzureError(f"Azure gives no vCPU count for {size}")
         quotas = ["lowPriorityCores"] if spot else [sku.family or family or "", "cores"]
         return {quota.lower(): int(vcpus) for quota in quotas}
 
@@ -162,6 +166,7 @@ class _Checks:
 
 
 def _is_ours(found: ListedCluster, cluster: ClusterArgs, owner: dict[str, str]) -> bool:
+    """Whether a listed cluster is the one that this stack created, or the existing one that it names."""
     if not cluster.is_existing:
         return owner.items() <= (found.tags or {}).items()
     group = cluster.aks.resource_group

@@ -30,7 +30,7 @@ def adopt_pending(state: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def disown(state: dict[str, Any], adopted: list[dict[str, Any]]) -> list[str]:
-    """After the refresh: drops whatever lacks the stack's tag, and returns those ids."""
+    """After the refresh, drops the adopted resources that lack the stack's tag, and returns their ids."""
     asked = {resource["urn"]: resource["inputs"] for resource in adopted}
     not_ours = []
     for resource in [each for each in state["resources"] if each["urn"] in asked]:
@@ -47,7 +47,7 @@ def disown(state: dict[str, Any], adopted: list[dict[str, Any]]) -> list[str]:
 
 
 def _subscription(state: dict[str, Any], resource: dict[str, Any]) -> str:
-    """From a sibling's id, or else from where the provider takes it."""
+    """A resource's subscription, from the id of a sibling, or else from where the provider takes it."""
     for other in state["resources"]:
         if other.get("provider") == resource["provider"] and IDS.get(other["type"], "").startswith(GROUP_ID):
             return str(other["id"].split("/")[2])

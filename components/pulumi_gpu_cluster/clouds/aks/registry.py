@@ -1,4 +1,4 @@
-"""A container registry of its own for the images that a cluster builds."""
+"""A private container registry for the images that one cluster builds."""
 
 import pulumi
 import pulumi_random

@@ -1,4 +1,4 @@
-"""What AKS refuses or makes risky."""
+"""Rules for the settings that AKS refuses, or that are risky there."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -44,11 +44,14 @@ def tag_problems(key: str, tags: Mapping[str, str], pools: Sequence[GpuPool]) ->
     if any(pool.nodes.autoscaled and pool.infiniband for pool in pools):
         room -= 1  # for the tag that tells the autoscaler of RDMA devices
     if len(tags) > room:
-        yield Problem(key, f"there is room for {room} tags", "drop some")
+        yield Problem(key, f"there is room for {room} tags", "remove some of the tags")
 
 
 def pinned_version(cluster: ClusterSpec) -> str | None:
-    """The version to keep the cluster at. The default counts only at creation, so a new one upgrades nobody."""
+    """The Kubernetes version to keep the cluster at, if any.
+
+    The default counts only at creation, so that a new default upgrades no cluster.
+    """
     if cluster.is_existing or cluster.aks.follows_releases:
         return None
     return cluster.kubernetes_version
@@ -125,9 +128,17 @@ def _names(cluster: ClusterSpec) -> Iterator[Problem]:
 def _system_pool(cluster: ClusterSpec) -> Iterator[Problem]:
     nodes = cluster.system_pool.nodes
     if not 1 <= nodes <= MAX_POOL_NODES:
-        yield Problem("cluster.systemPool", f"AKS needs a system pool of 1 to {MAX_POOL_NODES} nodes", "give it 2")
+        yield Problem(
+            "cluster.systemPool",
+            f"AKS needs a system pool of 1 to {MAX_POOL_NODES} nodes",
+            "give the system pool 2 nodes",
+        )
     if nodes == 1:
-        yield warn("cluster.systemPool", "AKS asks for two system nodes; with one, an upgrade stops DNS", "give it 2")
+        yield warn(
+            "cluster.systemPool",
+            "AKS asks for two system nodes; with one, an upgrade stops DNS",
+            "give the system pool 2 nodes",
+        )
     if re.match(r"standard_(b|[a-z]+[12](?!\d))", cluster.system_instance_type.lower()):
         message = "a system pool needs 4 vCPUs a node, and cannot use the B series"
         yield Problem("cluster.systemPool.instanceType", message, "use a size such as Standard_D4s_v5")
@@ -138,18 +149,22 @@ def _access(cluster: ClusterSpec) -> Iterator[Problem]:
     if aks.private_api and aks.authorized_ip_ranges:
         yield Problem(key, "a private API has no public address to restrict", "remove this key, or privateApi")
     if len(aks.authorized_ip_ranges) > MAX_IP_RANGES:
-        yield Problem(key, f"AKS takes up to {MAX_IP_RANGES} ranges", "merge some")
+        yield Problem(key, f"AKS takes up to {MAX_IP_RANGES} ranges", "merge some of the ranges")
     if aks.private_api and not aks.subnet_id:
         message = "the API will be inside a new network, which the machine that runs Pulumi cannot reach yet"
         yield warn("cluster.aks.privateApi", message, "give a subnetId that it can reach")
     if aks.entra and not aks.entra.admin_group_ids:
-        yield Problem("cluster.aks.entra.adminGroupIds", "nobody could sign in", "add a group's object id")
+        yield Problem(
+            "cluster.aks.entra.adminGroupIds",
+            "with no admin group, nobody could sign in to the cluster",
+            "add a group's object id",
+        )
 
 
 def _outbound(cluster: ClusterSpec) -> Iterator[Problem]:
     kind, key = cluster.aks.outbound_type, "cluster.aks.outboundType"
     if kind.startswith("user") and not cluster.aks.subnet_id:
-        yield Problem(key, f"{kind} sends traffic by what your own subnet has", "add subnetId")
+        yield Problem(key, f"{kind} needs a subnet of your own, with a NAT gateway or a route table", "add subnetId")
     if kind == "managedNATGateway" and cluster.aks.subnet_id:
         yield Problem(key, "AKS adds no NAT gateway to your own subnet", "attach one, and use userAssignedNATGateway")
 

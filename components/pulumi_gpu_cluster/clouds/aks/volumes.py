@@ -1,4 +1,4 @@
-"""What the storage classes that AKS comes with cannot do for a volume."""
+"""Rules for volumes on AKS, whose built-in StorageClasses do not suit every volume."""
 
 import re
 from collections.abc import Iterator

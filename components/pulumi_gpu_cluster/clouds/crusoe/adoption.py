@@ -1,4 +1,4 @@
-"""Whether a cluster and its pools can be taken over as they are: no node bought or lost, nothing reinstalled."""
+"""Checks that a cluster and its pools can be taken over as they are: no node bought or lost, nothing reinstalled."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -32,16 +32,17 @@ def pool_problems(
         elif len(named) > 1:
             yield Problem(key, f"the cluster has {len(named)} pools named {name}", _LEAVE_OUT)
         elif any(is_pool_for(named[0], each) and not each.get("adopt") for each in earlier):
-            yield Problem(key, f"this stack created {name}, and deletes it with its own key", "leave it out")
+            message = f"this stack created {name}, and deletes it when its entry leaves the stack file"
+            yield Problem(key, message, "leave it out")
         else:
             yield from _differences(named[0], demand)
 
 
 def _differences(pool: models.NodePool, demand: Demand) -> Iterator[Problem]:
-    """The first run must leave the pool as it is; later edits may change it."""
+    """Reports where the stack file differs from a pool to adopt. Only later runs may change the pool."""
     key, name = demand["key"], pool["name"]
     low, high = pools.bounds(pool)
-    high = max(high, len(pool["instance_ids"] or ()))  # a lowered count leaves VMs, which the stack would release
+    high = max(high, len(pool["instance_ids"] or ()))  # a lowered count leaves VMs, which the stack would delete
     if not pools.autoscaled(pool):
         low = high
     if pool["type"] != demand["type"]:
@@ -63,7 +64,7 @@ def _differences(pool: models.NodePool, demand: Demand) -> Iterator[Problem]:
         yield Problem(f"{key}.labels", f"new nodes of {name} would lack labels", f"add {json.dumps(lost)}")
 
 
-def unclaimed_pools(live_pools: Sequence[models.NodePool], demands: Sequence[Demand]) -> Iterator[Problem]:
+def unadopted_pools(live_pools: Sequence[models.NodePool], demands: Sequence[Demand]) -> Iterator[Problem]:
     """Reports the pools of a newly adopted cluster that the stack file does not name."""
     adopted = {demand.get("adopt") for demand in demands}
     new_pools = [demand for demand in demands if not demand.get("adopt")]
@@ -87,7 +88,10 @@ def unclaimed_pools(live_pools: Sequence[models.NodePool], demands: Sequence[Dem
 def nodeless_cluster(
     live_pools: Sequence[models.NodePool], demands: Sequence[Demand], earlier: Sequence[Demand]
 ) -> Iterator[Problem]:
-    """The stack installs before its own GPU pools exist, and uninstalls after they are gone."""
+    """Reports an adopted cluster whose only nodes would be the stack's own GPU pools.
+
+    The stack installs its software before those pools exist, and uninstalls it after they are gone.
+    """
     created = [demand for demand in earlier if not demand.get("adopt")]
     theirs = [pool for pool in live_pools if not any(is_pool_for(pool, demand) for demand in created)]
     has_cpu_pool = any(demand["name"] == SYSTEM_POOL for demand in demands)
@@ -97,7 +101,7 @@ def nodeless_cluster(
 
 
 def chart_problems(project: Project, cluster_id: str, charts: Sequence[Properties]) -> Iterator[Problem]:
-    """`charts` has the footprint of each chart that this run installs."""
+    """Reports the charts that the cluster already has. `charts` has the footprint of each that this run installs."""
     if not charts:
         return
     with credentials.connect(project, cluster_id) as kube:
@@ -106,6 +110,6 @@ def chart_problems(project: Project, cluster_id: str, charts: Sequence[Propertie
             if found:
                 yield Problem(
                     chart["reuse"].partition(":")[0],
-                    f"the cluster already has {found}, and a release installed by hand cannot be taken over",
+                    f"the cluster already has {found}, and a Helm release installed by hand cannot be taken over",
                     f"set `{chart['reuse']}` and drop the keys beside it: the stack then uses what is there, untouched",
                 )

@@ -1,4 +1,4 @@
-"""Crusoe stores a pool's bounds with or without an autoscaler in the cluster, and only an autoscaler acts on them."""
+"""Checks that a cluster with autoscaled pools runs an autoscaler. Crusoe stores a pool's bounds even without one."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,14 +15,14 @@ _FIX = "give `nodes` a fixed number, or install Crusoe's Cluster Autoscaler with
 
 
 def _deployments(kube: Kube) -> list[Object]:
-    """The add-on's, or one installed by hand."""
+    """The autoscaler's Deployments, whether from Crusoe's add-on or installed by hand."""
     return [each for each in kube.list("/apis/apps/v1/deployments") if "cluster-autoscaler" in name_of(each)]
 
 
 def problems(
     project: Project, cluster: models.KubernetesCluster, demands: Sequence[Demand], earlier: Sequence[Demand]
 ) -> Iterator[Problem]:
-    """Refuses new bounds on a cluster with no autoscaler. Those that the stack has already only warn."""
+    """Refuses new autoscaling bounds on a cluster with no autoscaler, and warns of bounds that are already set."""
     scaled = [demand for demand in demands if demand["min"] != demand["max"]]
     if not scaled or ADD_ON in (cluster["add_ons"] or ()):
         return
@@ -36,7 +36,7 @@ def problems(
 
 
 def await_running(project: Project, cluster_id: str, pool_name: str) -> None:
-    """Raises unless an autoscaler runs."""
+    """Waits until an autoscaler runs, and raises if the cluster has none."""
     cluster = project.cluster(cluster_id)
     with credentials.connect(project, cluster_id) as kube:
 

@@ -1,4 +1,4 @@
-"""What an edit that keeps a Crusoe cluster disrupts."""
+"""The effects of an edit that keeps a Crusoe cluster, for `check --base`."""
 
 from collections.abc import Iterator
 
@@ -24,6 +24,7 @@ def changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
 
 
 def _own_volumes(stack: StackSpec) -> list[str]:
+    """The names of the volumes that get Crusoe's shared disks."""
     return [name for name, volume in stack.volumes.items() if not volume.storage_class]
 
 
@@ -67,6 +68,6 @@ def _system_pool(old: ClusterSpec, new: ClusterSpec) -> Iterator[Effect]:
         message = "The CPU pool is deleted and created again. The operators are down meanwhile."
         yield unless_protected(Change("disrupts", "pool-replaced", key, message, causes=causes), old, new)
     elif has < had:
-        message = f"Releases {count(had - has, 'CPU node')}, the idlest first, each after a drain."
+        message = f"Deletes {count(had - has, 'CPU node')}, the idlest first, each after a drain."
         yield Change("disrupts", "nodes-released", f"{key}.nodes", message)
     yield Harmless(*causes)

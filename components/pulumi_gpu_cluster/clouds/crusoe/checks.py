@@ -14,11 +14,11 @@ NETWORK_ADD_ON = "amd_network_operator"
 
 
 def problems(project: Project, olds: Properties, inputs: Properties) -> Iterator[Problem]:
-    """`inputs` are the cluster claim's, and `olds` the last run's."""
+    """Runs every check. `inputs` are this run's inputs of the cluster's reservation, and `olds` the last run's."""
     if olds.get("account", inputs["account"]) != inputs["account"]:
         olds = {}
     if inputs["exact_name"] and olds.get("name") != inputs["name"]:
-        clusters.NameClaim.reserve(project, inputs["name"], inputs["adopt"])
+        clusters.NameReservation.reserve(project, inputs["name"], inputs["adopt"])
     name = inputs["name"] if inputs["adopt"] else olds.get("name")
     cluster = clusters.find_cluster_by_name(project, name) if name else None
     earlier, demands = olds.get("demands", []), inputs["demands"]
@@ -46,6 +46,7 @@ def problems(project: Project, olds: Properties, inputs: Properties) -> Iterator
 def _adoption(
     project: Project, cluster: models.KubernetesCluster, olds: Properties, inputs: Properties
 ) -> Iterator[Problem]:
+    """Checks an adopted cluster: in full in the run that adopts it, and for what has changed in later runs."""
     earlier, demands = olds.get("demands", []), inputs["demands"]
     live_pools = project.active_pools(cluster["id"])
     created_here = any(is_pool_for(pool, demand) for pool in live_pools for demand in earlier)
@@ -55,7 +56,7 @@ def _adoption(
             yield Problem("cluster.crusoe.subnetId", "an adopted cluster cannot be made again", "undo the edit")
     else:
         installed, fixed, earlier = {}, {"location", "version", "add_ons"}, []
-        yield from adoption.unclaimed_pools(live_pools, demands)
+        yield from adoption.unadopted_pools(live_pools, demands)
     yield from mismatches(cluster, inputs | {"version": inputs["exact_version"]}, fixed)
     yield from adoption.nodeless_cluster(live_pools, demands, earlier)
     yield from adoption.pool_problems(live_pools, demands, earlier)
@@ -64,7 +65,10 @@ def _adoption(
 
 
 def mismatches(cluster: models.KubernetesCluster, props: Properties, keys: set[str]) -> Iterator[Problem]:
-    """Crusoe cannot change these, and replacing the cluster for them would end every job on it."""
+    """Reports which of the settings `keys` differ from the live cluster.
+
+    Crusoe cannot change these settings, and replacing the cluster for them would end every job on it.
+    """
     if "version" in keys and props["version"] and not versions.satisfies(cluster["version"], props["version"]):
         yield Problem(
             "cluster.kubernetesVersion",

@@ -13,6 +13,7 @@ from .definition import CrusoeCloud
 
 
 def _file_name(pool: Mapping[str, Any]) -> str:
+    """A pool's name in the stack file, from its resource's properties."""
     return str(pool["labels"].get(POOL_LABEL, SYSTEM_POOL))
 
 
@@ -63,6 +64,9 @@ class CrusoePools(CloudPools):
         return None if inputs.get("adopted") else self._delete_commands.get(name, unasked)
 
     def cluster_deleted_by(self, cluster: ClusterSpec) -> str | None:
-        """The claim's provider refuses the edits that stay within Crusoe, as only it can tell them."""
+        """Reports only a move to another cloud.
+
+        `ClaimProvider.diff` refuses the keys of `replaces_cluster`, since only it can resolve a name or a project.
+        """
         deleted = self.cluster and not self.cluster.outputs.get("keep") and cluster.cloud != self.cloud.name
         return "cluster.cloud" if deleted else None

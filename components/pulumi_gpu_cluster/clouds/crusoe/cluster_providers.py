@@ -1,7 +1,8 @@
-"""A cluster in Pulumi's state. This module's path and class names are stored there, and must never change.
+"""The dynamic providers of a Crusoe cluster. States store this module's path and class names, which must not change.
 
-A create that is cut short leaves nothing in state. So the claim, which costs nothing, is recorded first: the cluster
-is found again by it, and deleting it removes whatever was created under it.
+A create that is cut short leaves nothing in the state. So a reservation of the name, which costs nothing, is recorded
+first. The next run finds the cluster by the reservation, and deleting the reservation removes whatever was created
+under it. In class names, type tokens and property keys, the reservation is called `claim`.
 """
 
 import json
@@ -34,18 +35,19 @@ _BACK_OUT = "undo the edit; to back out, run `pulumi destroy`"
 _checked: set[str] = set()
 
 
-def _claim(props: Properties) -> clusters.NameClaim:
-    return clusters.NameClaim(**props["claim"])
+def _reservation(props: Properties) -> clusters.NameReservation:
+    return clusters.NameReservation(**props["claim"])
 
 
 def _adopted(inputs: Properties) -> set[str]:
-    """The id of the cluster and the names of the pools that a claim's inputs adopt."""
+    """The id of the cluster and the names of the pools that a reservation's inputs adopt."""
     return {each["adopt"] for each in (inputs, *inputs.get("demands", ())) if each.get("adopt")}
 
 
-def _refuse_to_lose_claims(claim: Properties, key: str) -> None:
-    project = Project.of(claim["account"])
-    cluster = _claim(claim).find_cluster(project)
+def _refuse_to_lose_data(reservation: Properties, key: str) -> None:
+    """Raises if the edit of `key` may not delete the cluster: it may hold data, or the user has not confirmed."""
+    project = Project.of(reservation["account"])
+    cluster = _reservation(reservation).find_cluster(project)
     if not cluster or models.being_deleted(cluster) or cluster["state"] in ("STATE_PROVISIONING", "STATE_FAILED"):
         return
     problem = cluster_loss(lambda: credentials.connect(project, cluster["id"]), key)
@@ -54,15 +56,20 @@ def _refuse_to_lose_claims(claim: Properties, key: str) -> None:
 
 
 def _refuse_to_leave_adopted(olds: Properties, news: Properties, replacing_keys: list[str]) -> None:
-    """Without `adopt`, the program would take the cluster for one that it made, and may delete."""
-    claim = _claim(olds)
-    is_dropped = not pulumi.contains_unknowns(news["adopt"]) and news["adopt"] != claim.adopt
-    if not (claim.adopt and (replacing_keys or is_dropped)):
+    """Raises if an edit would replace an adopted cluster, or drops or changes `adopt`.
+
+    Without `adopt`, the program would take the cluster for one that it made, and may delete.
+    """
+    reservation = _reservation(olds)
+    is_dropped = not pulumi.contains_unknowns(news["adopt"]) and news["adopt"] != reservation.adopt
+    if not (reservation.adopt and (replacing_keys or is_dropped)):
         return
-    cluster = claim.find_cluster(Project.of(olds["account"]))
+    cluster = reservation.find_cluster(Project.of(olds["account"]))
     if cluster and not models.being_deleted(cluster):
         key = replacing_keys[0] if replacing_keys else "cluster.crusoe.adopt"
-        raise CrusoeError(f"{key}: the stack adopted the cluster {claim.name}, and cannot replace it", fix=_BACK_OUT)
+        raise CrusoeError(
+            f"{key}: the stack adopted the cluster {reservation.name}, and cannot replace it", fix=_BACK_OUT
+        )
 
 
 class ClaimProvider(Provider):
@@ -98,7 +105,8 @@ class ClaimProvider(Provider):
             if moved_to_unknown_project or status == 409 or (status == 404 and "account" not in inputs):
                 found.append(CheckFailure("", str(error)))
             elif _adopted(news) - _adopted(olds):
-                found.append(CheckFailure("", f"cluster.crusoe.adopt: nothing is taken over unchecked: {error}"))
+                message = f"cannot check the cluster and its pools before taking them over: {error}"
+                found.append(CheckFailure("", f"cluster.crusoe.adopt: {message}"))
             else:
                 pulumi.log.warn(f"Crusoe could not be asked whether the stack fits, so it goes on unchecked: {error}")
         return CheckResult(inputs, found)
@@ -107,7 +115,7 @@ class ClaimProvider(Provider):
         project = Project.of(props["account"]) if "account" in props else Project.find(props["project"])
         props = props | {"account": project.account}
         outs = {name: props[name] for name in _REPLACING_KEYS} | {
-            "claim": asdict(clusters.NameClaim.reserve(project, props["name"], props["adopt"])),
+            "claim": asdict(clusters.NameReservation.reserve(project, props["name"], props["adopt"])),
             "partition_prefix": f"{props['name'][:30]}-ib-{secrets.token_hex(3)}-",
         }
         return CreateResult(f"{project.account['project']}/{props['name']}", outs)
@@ -116,29 +124,33 @@ class ClaimProvider(Provider):
         replaces = [name for name in _REPLACING_KEYS if name in news and olds[name] != news[name]]
         _refuse_to_leave_adopted(olds, news, [_REPLACING_KEYS[name] for name in replaces])
         if replaces:
-            _refuse_to_lose_claims(olds, _REPLACING_KEYS[replaces[0]])
+            _refuse_to_lose_data(olds, _REPLACING_KEYS[replaces[0]])
             return DiffResult(True, replaces, delete_before_replace=True)  # or the GPUs would need their quota twice
         try:
             project = Project.of(olds["account"], **SHORT_RETRY)
             cluster = clusters.find_cluster_by_name(project, olds["name"])
             if not cluster:
-                return DiffResult(True)  # a new cluster needs a fresh claim
-            return DiffResult(news["adopt"] == cluster["id"] and not _claim(olds).find_cluster(project))
+                return DiffResult(True)  # a new cluster needs a fresh reservation
+            return DiffResult(news["adopt"] == cluster["id"] and not _reservation(olds).find_cluster(project))
         except CrusoeError:
             return DiffResult(False)
 
     def update(self, _id: str, olds: Properties, news: Properties) -> UpdateResult:
         project = Project.of(olds["account"])
-        cluster = _claim(olds).find_cluster(project)
+        cluster = _reservation(olds).find_cluster(project)
         if cluster and not models.being_deleted(cluster):
             return UpdateResult(olds)
         if cluster:
             clusters.remove(project, cluster["id"])
-        return UpdateResult(olds | {"claim": asdict(clusters.NameClaim.reserve(project, olds["name"], news["adopt"]))})
+        return UpdateResult(
+            olds | {"claim": asdict(clusters.NameReservation.reserve(project, olds["name"], news["adopt"]))}
+        )
 
     def delete(self, _id: str, props: Properties) -> None:
-        project, claim = Project.of(props["account"]), _claim(props)
-        if not claim.adopt and (cluster := claim.find_cluster(project)):  # an adoption counts only once it is in state
+        project, reservation = Project.of(props["account"]), _reservation(props)
+        if not reservation.adopt and (
+            cluster := reservation.find_cluster(project)
+        ):  # an adoption counts only once it is in state
             clusters.remove(project, cluster["id"])
         partitions.remove(project, props["partition_prefix"])
 
@@ -158,9 +170,10 @@ def asks_to_delete(cluster: Any) -> bool:
 
 
 def _stays(props: Properties) -> bool:
-    """An adopted cluster goes only if the last `up` was told so, and the file still says it.
+    """Whether a delete must leave the cluster in place.
 
-    Releases up to 0.2.0 stored an unset `keep` as false, so that input cannot show what was asked.
+    An adopted cluster is deleted only if the last `up` was told so, and the stack file still says so. Versions up to
+    0.2.0 stored an unset `keep` as false, so that input cannot show what was asked.
     """
     if not props["claim"]["adopt"]:
         return False
@@ -171,6 +184,7 @@ def _stays(props: Properties) -> bool:
 
 
 def _leave(project: Project, cluster_id: str, props: Properties) -> None:
+    """Warns that an adopted cluster stays, and lifts the stack's GPU limits if the engine has not removed them."""
     pulumi.log.warn(
         f"the cluster {props['claim']['name']} stays, and goes on billing (cluster.crusoe.keep)\n"
         f"  to delete it, after its pools: {project.command('kubernetes clusters delete', cluster_id)}"
@@ -193,7 +207,10 @@ class ClusterProvider(Provider):
     """Creates or adopts the cluster, updates its control plane's flags, and deletes it with what it leaves behind."""
 
     def check(self, olds: Properties, news: Properties) -> CheckResult:
-        """The engine gives no `olds` for a replacement, whose delete would reach the very cluster that it adopts."""
+        """Refuses to replace an adopted cluster, since the replacement would delete the cluster that it adopts.
+
+        The engine gives no `olds` for a replacement.
+        """
         stored = news.get("stored")
         if not olds and stored and Project.of(stored["account"]).active_cluster(stored["id"]):
             failure = CheckFailure("", "an adopted cluster cannot be replaced\n  fix: leave it out of `--replace`")
@@ -201,12 +218,12 @@ class ClusterProvider(Provider):
         return CheckResult(without(news, "stored"), [])
 
     def create(self, props: Properties) -> CreateResult:
-        project, claim = Project.of(props["account"]), _claim(props)
+        project, reservation = Project.of(props["account"]), _reservation(props)
         request = {key: props[key] for key in ("location", "subnet_id", *_FLAGS)}
         request["version"] = props["version"] or props["default_version"]
         request["add_ons"] = sorted({*props["add_ons"], *props["implied_add_ons"]})
-        cluster = clusters.find_or_create(project, claim, request, props["roce_type"])
-        if claim.adopt:
+        cluster = clusters.find_or_create(project, reservation, request, props["roce_type"])
+        if reservation.adopt:
             _refuse_mismatch(cluster, props, {"version", "add_ons", "location"})
         # One that was there already may have other flags: record them, so that the next run puts ours in.
         return CreateResult(cluster["id"], props | _observed(cluster, props))
@@ -254,7 +271,7 @@ class ClusterProvider(Provider):
 
 
 def _observed(cluster: models.KubernetesCluster, props: Properties) -> Properties:
-    """The flags that we set, as they are now."""
+    """The live values of the control plane's flags that the stack sets."""
     live: Properties = dict(cluster)
     return {key: {flag: (live.get(key) or {}).get(flag, "") for flag in props[key]} for key in _FLAGS}
 

@@ -8,27 +8,27 @@ from . import pools, versions
 from .api import CrusoeError, Project, models, poll
 from .api.project import CLUSTERS, failure
 
-CLAIM_LASTS = timedelta(minutes=15)
+RESERVATION_LASTS = timedelta(minutes=15)
 
 
 @dataclass(frozen=True)
-class NameClaim:
-    """Tells our cluster from any other of its name, before its id is known. Crusoe has no tags to do that with.
+class NameReservation:
+    """Identifies our cluster among others of its name, before its id is known. Crusoe has no tags for that.
 
-    Ours is the first to be given the name after it was seen to be free, and soon after.
+    Our cluster is the first to get the name after the name was seen to be free, and before the reservation expires.
     """
 
     name: str
     adopt: str
     """The id of the cluster to adopt; empty to create one."""
     earlier: list[str]
-    """The ids of the clusters that had the name before the claim."""
+    """The ids of the clusters that had the name before the reservation."""
     until: str
-    """When the claim expires, in ISO 8601."""
+    """When the reservation expires, in ISO 8601."""
 
     @classmethod
     def reserve(cls, project: Project, name: str, adopt: str) -> Self:
-        """Refuses a name that is taken."""
+        """Reserves a name. Raises if the name is taken, or if the cluster to adopt does not have it."""
         known = project.clusters_ever_named(name)
         active = [cluster for cluster in known if not models.being_deleted(cluster)]
         if adopt and adopt not in [cluster["id"] for cluster in active]:
@@ -37,10 +37,12 @@ class NameClaim:
             raise CrusoeError(message, 409, fix=fix)
         if active and not adopt:
             raise _taken(active[0])
-        return cls(name, adopt, [cluster["id"] for cluster in known], (datetime.now(UTC) + CLAIM_LASTS).isoformat())
+        return cls(
+            name, adopt, [cluster["id"] for cluster in known], (datetime.now(UTC) + RESERVATION_LASTS).isoformat()
+        )
 
     def find_cluster(self, project: Project) -> models.KubernetesCluster | None:
-        """The cluster that was created or adopted under this claim, unless it has been deleted."""
+        """The cluster that was created or adopted under this reservation, unless it has been deleted."""
         for cluster in project.clusters_ever_named(self.name):
             if self._matches(cluster):
                 return None if models.deleted(cluster) else cluster
@@ -53,13 +55,15 @@ class NameClaim:
         return in_time and cluster["id"] not in self.earlier
 
     def is_fresh(self, project: Project) -> bool:
-        """Whether a cluster that is created now would count as this claim's."""
+        """Whether a cluster that is created now would count as this reservation's."""
         unused = all(cluster["id"] in self.earlier for cluster in project.clusters_ever_named(self.name))
-        return unused and not self.adopt and datetime.now(UTC) + CLAIM_LASTS / 2 < datetime.fromisoformat(self.until)
+        return (
+            unused and not self.adopt and datetime.now(UTC) + RESERVATION_LASTS / 2 < datetime.fromisoformat(self.until)
+        )
 
 
 def find_cluster_by_name(project: Project, name: str) -> models.KubernetesCluster | None:
-    """Whichever cluster has the name now, ours or not."""
+    """The cluster that has this name now, whether or not it is ours."""
     return next((cluster for cluster in project.clusters_ever_named(name) if not models.being_deleted(cluster)), None)
 
 
@@ -70,42 +74,44 @@ def _taken(cluster: models.KubernetesCluster) -> CrusoeError:
 
 
 def find_or_create(
-    project: Project, claim: NameClaim, request: dict[str, Any], roce_type: str = ""
+    project: Project, reservation: NameReservation, request: dict[str, Any], roce_type: str = ""
 ) -> models.KubernetesCluster:
-    """The claimed cluster, which is created unless it exists. It may not be running yet.
+    """Returns the reservation's cluster, creating it if needed. The cluster may not be running yet.
 
-    Only some builds serve RoCE nodes, so `roce_type` names any that it is to have.
+    Only some builds serve RoCE nodes, so `roce_type` names the RoCE instance type that the cluster will have, if any.
     """
-    cluster = claim.find_cluster(project)
+    cluster = reservation.find_cluster(project)
     if cluster:
         return cluster
-    other = find_cluster_by_name(project, claim.name)
+    other = find_cluster_by_name(project, reservation.name)
     if other:
         raise _taken(other)
-    if not claim.is_fresh(project):  # a cluster created now could not be recognised as ours
-        raise CrusoeError(f"the claim on the name {claim.name} has lapsed", fix="run `pulumi up` again to renew it")
+    if not reservation.is_fresh(project):  # a cluster created now could not be recognised as ours
+        raise CrusoeError(
+            f"the reservation of the name {reservation.name} has lapsed", fix="run `pulumi up` again to renew it"
+        )
     offered, _ = project.versions(roce_type)
     build = versions.newest(request["version"], offered)
     if not build:
         message = f"cluster.kubernetesVersion: Crusoe does not offer {request['version']}"
         raise CrusoeError(message, fix=f"use one of {', '.join(offered)}")
-    body = {key: value for key, value in request.items() if value} | {"name": claim.name, "version": build}
-    operation_id = project.create(CLUSTERS, body, lambda: claim.find_cluster(project))
+    body = {key: value for key, value in request.items() if value} | {"name": reservation.name, "version": build}
+    operation_id = project.create(CLUSTERS, body, lambda: reservation.find_cluster(project))
 
     def listed() -> models.KubernetesCluster | None:
-        cluster = claim.find_cluster(project)
+        cluster = reservation.find_cluster(project)
         if cluster:
             return cluster
         operation = project.operation(CLUSTERS, operation_id)
         if operation and operation["state"] == "FAILED":
-            raise failure(operation, f"create the cluster {claim.name}")
+            raise failure(operation, f"create the cluster {reservation.name}")
         return None
 
-    return poll(listed, f"Crusoe to list the cluster {claim.name}")
+    return poll(listed, f"Crusoe to list the cluster {reservation.name}")
 
 
 def await_running(project: Project, cluster_id: str) -> None:
-    """A cluster whose creation failed is removed, so that the next run creates another."""
+    """Waits until the cluster runs. If its creation failed, deletes it, so that the next run creates another."""
 
     def running() -> bool:
         cluster = project.cluster(cluster_id)
@@ -126,7 +132,7 @@ def await_running(project: Project, cluster_id: str) -> None:
 
 
 def remove(project: Project, cluster_id: str) -> None:
-    """Pools first: Crusoe does not say that they go with their cluster."""
+    """Deletes a cluster and waits. Its pools go first, as Crusoe does not say that they go with their cluster."""
     cluster = project.cluster(cluster_id)
     if not cluster:
         return

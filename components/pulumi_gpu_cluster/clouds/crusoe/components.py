@@ -26,7 +26,7 @@ from .layout import PoolLayout
 from .spec import CrusoeSpec
 
 
-class _ClusterClaim(dynamic.Resource, module="crusoe", name="ClusterClaim"):
+class _ClusterReservation(dynamic.Resource, module="crusoe", name="ClusterClaim"):
     """Reserves the cluster's name, and records its project, before anything bills."""
 
     account: pulumi.Output[dict[str, str]]
@@ -44,7 +44,7 @@ class _Credentials(dynamic.Resource, module="crusoe", name="Credentials"):
     kubeconfig: pulumi.Output[str]
 
 
-class _PoolClaim(dynamic.Resource, module="crusoe", name="NodePoolClaim"):
+class _PoolReservation(dynamic.Resource, module="crusoe", name="NodePoolClaim"):
     """Reserves a pool's name before anything bills."""
 
 
@@ -91,7 +91,7 @@ class CrusoeCluster(Cluster):
         add_ons = _add_ons(args, roce=bool(self._roce_type))
 
         place = {"location": args.location, "subnet_id": own.subnet_id or ""}
-        self._claim = claim = _ClusterClaim(
+        self._reservation = reservation = _ClusterReservation(
             cluster_providers.ClaimProvider(),
             f"{name}-claim",
             {
@@ -118,9 +118,9 @@ class CrusoeCluster(Cluster):
             f"{name}-cluster",
             {
                 **place,
-                "claim_id": claim.id,
-                "claim": claim.claim,
-                "account": claim.account,
+                "claim_id": reservation.id,
+                "claim": reservation.claim,
+                "account": reservation.account,
                 "version": args.kubernetes_version or "",
                 "default_version": DEFAULT_KUBERNETES,
                 **add_ons,
@@ -138,7 +138,7 @@ class CrusoeCluster(Cluster):
             cluster_providers.CredentialsProvider(),
             f"{name}-credentials",
             {
-                "account": claim.account,
+                "account": reservation.account,
                 "cluster_id": cluster.id,
                 "renewal": own.renew_credentials,
                 **({"adopted": True} if own.adopt else {}),
@@ -166,19 +166,22 @@ class CrusoeCluster(Cluster):
 
     def find_storage(self, name: str, volume: str, existing: str, opts: pulumi.ResourceOptions) -> StorageClass:
         location = self.args.location or ""
-        source = self._claim.account.apply(lambda account: storage.existing_disk(volume, existing, account, location))
+        source = self._reservation.account.apply(
+            lambda account: storage.existing_disk(volume, existing, account, location)
+        )
         return replace(self.add_storage(name, volume, True, opts), source=source)
 
-    def _declare_pool(self, parent: Component, name: str, layout: PoolLayout) -> tuple[_PoolClaim, _Nodes]:
+    def _declare_pool(self, parent: Component, name: str, layout: PoolLayout) -> tuple[_PoolReservation, _Nodes]:
+        """Declares a pool's three resources: the reservation of its name, the order, and the wait for its nodes."""
         own, protect = self.args.crusoe, self.args.protect or None
-        place = {"account": self._claim.account, "cluster_id": self.cluster_id, "subnet_id": own.subnet_id or ""}
+        place = {"account": self._reservation.account, "cluster_id": self.cluster_id, "subnet_id": own.subnet_id or ""}
         machines = {
             "instance_type": layout.instance_type,
             "public_ips": own.public_ips or "",
             "partition_id": layout.partition_id,
         }
         immutable = {each.input: machines[each.input] for each in CrusoeCloud.replaces_pool}
-        claim = _PoolClaim(
+        reservation = _PoolReservation(
             pool_providers.ClaimProvider(),
             f"{name}-claim",
             {**place, **immutable, "stem": layout.name, "adopt": layout.adopt},
@@ -187,8 +190,8 @@ class CrusoeCluster(Cluster):
         pool = {
             **place,
             **machines,
-            "name": claim.id,
-            "partition_prefix": self._claim.partition_prefix if layout.on_fabric else "",
+            "name": reservation.id,
+            "partition_prefix": self._reservation.partition_prefix if layout.on_fabric else "",
             "min": layout.min,
             "max": layout.max,
             "labels": dict(layout.labels),
@@ -219,9 +222,10 @@ class CrusoeCluster(Cluster):
             {**pool, "vital_labels": dict(layout.vital_labels), "operation": operation},
             parent.child(protect=False),
         )
-        return claim, nodes
+        return reservation, nodes
 
     async def _after_pool_creates(self, operation: str) -> str:
+        """Returns `operation` once every pool has been ordered, or after a minute."""
         await asyncio.wait(self._pool_creates, timeout=60)
         return operation
 
@@ -257,6 +261,7 @@ def _add_ons(args: CrusoeClusterArgs, *, roce: bool) -> dict[str, list[str]]:
 
 
 def _stem(stack: str) -> str:
+    """The start of a generated cluster name, made from the stack's name."""
     stem = re.sub(r"[^a-z0-9]+", "-", stack.lower())[:30].strip("-")
     return stem if stem[:1].isalpha() else f"gpu-{stem}".rstrip("-")
 
@@ -282,8 +287,8 @@ class CrusoeNodePool(Component):
             raise_problem(pool.key, f"this pool is for {pool.cloud}", 'create it with cloud="crusoe"')
         report_problems([*node_pool_problems("crusoe", pool), *rules.pool_problems(cluster.args, pool)], opts)
         super().__init__("gpu-cluster:crusoe:CrusoeNodePool", name, None, opts)
-        claim, _ = cluster._declare_pool(self, name, PoolLayout.of(pool, cluster.args))
-        self.cloud_name = claim.id
+        reservation, _ = cluster._declare_pool(self, name, PoolLayout.of(pool, cluster.args))
+        self.cloud_name = reservation.id
         self.register_outputs({"cloudName": self.cloud_name})
 
 

@@ -1,4 +1,4 @@
-"""Reaching a cluster's API server with the credentials that Crusoe hands out now."""
+"""Connects to a cluster's API server with credentials fetched from Crusoe."""
 
 import base64
 import json
@@ -37,7 +37,7 @@ def connect(project: Project, cluster_id: str) -> Kube:
 
 
 def await_api_server(kubeconfig: str) -> None:
-    """It may come up minutes after Crusoe reports the cluster running."""
+    """Waits for the API server, which may come up minutes after Crusoe reports the cluster running."""
     with Kube(kubeconfig, timeout=10) as kube:
 
         def answers() -> bool:

@@ -1,4 +1,4 @@
-"""Crusoe's traits, and what replaces a cluster or a pool there."""
+"""The definition of `cloud: crusoe`: its features and prices, and what replaces a cluster or a pool."""
 
 from collections.abc import Iterable
 

@@ -7,7 +7,7 @@ from .api import models
 
 
 class Demand(TypedDict):
-    """One pool of the stack, as an item of the cluster claim's `demands` input. Older states lack the optional keys."""
+    """One pool of the stack, as an item of the cluster reservation's `demands`. Older states lack the optional keys."""
 
     key: str
     name: str

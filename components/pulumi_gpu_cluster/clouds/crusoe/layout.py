@@ -1,4 +1,4 @@
-"""What the CPU pool and a GPU pool have in common."""
+"""One description for both the CPU pool and a GPU pool, in Crusoe's terms."""
 
 from dataclasses import dataclass, field
 from typing import Self

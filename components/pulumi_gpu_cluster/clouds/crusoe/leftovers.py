@@ -1,4 +1,4 @@
-"""Disks and load balancers that a cluster's volume claims and Services created, and that outlive the cluster.
+"""Deletes or reports the disks and load balancers that a cluster's volume claims and Services leave behind.
 
 Crusoe records no owner for either, so the API server is asked. While it is down, only the cluster's VMs can tell.
 """
@@ -24,7 +24,7 @@ _deleted_vms: dict[str, list[models.Vm]] = defaultdict(list)
 
 
 def remember_vms(project: Project, cluster_id: str, pool_id: str) -> None:
-    """Call it before a pool goes, since its VMs' addresses and attachments go with it."""
+    """Records a pool's VMs for `clear`. Call it before the pool is deleted with their addresses and attachments."""
     with suppress(CrusoeError):  # nothing may hold up the pool's deletion
         _deleted_vms[cluster_id] += project.vms(pool_id)
 
@@ -71,7 +71,11 @@ def _clear_without_api_server(
     disks: Sequence[models.Disk],
     balancers: Sequence[models.LoadBalancer],
 ) -> Iterator[str]:
-    """No disk is deleted: only its volume shows whether the cluster created it, and whether it is to be retained."""
+    """Deletes the load balancers that served only the cluster's VMs, and lists what else may be the cluster's.
+
+    No disk is deleted: only its PersistentVolume shows whether the cluster created it, and whether it is to be
+    retained.
+    """
     vms = _deleted_vms[cluster["id"]]
     unsure = "may be this cluster's, whose API server did not answer, so look before you delete it"
     addresses = {
@@ -93,7 +97,7 @@ def _clear_without_api_server(
     for disk in disks:
         younger = datetime.fromisoformat(disk["created_at"]) >= datetime.fromisoformat(cluster["created_at"])
         if disk["id"] in attached:
-            yield _disk_stays(project, disk, "a node used it, and the API server did not say for which claim")
+            yield _disk_stays(project, disk, "a node used it, and the API server did not say for which volume claim")
         elif younger and _CLAIM_UID.fullmatch(disk["name"]) and not disk["attached_to"]:
             yield _disk_stays(project, disk, f"it {unsure}")
 
@@ -124,7 +128,7 @@ def _delete_balancer(project: Project, balancer: models.LoadBalancer) -> str:
 
 
 def _try_to_delete(project: Project, kind: Kind, resource_id: str) -> str:
-    """Why it failed, if it did. That is reported, and must not keep the cluster billing too."""
+    """Deletes a resource, and returns the reason if that fails. Raising would leave the cluster billing too."""
     try:
         project.finish(kind, project.delete(kind, resource_id), "delete it")
     except CrusoeError as error:

@@ -1,4 +1,4 @@
-"""Crusoe gives a pool's new labels and taints to new nodes only. This updates the running nodes."""
+"""Updates the labels and taints of a pool's running nodes, since Crusoe applies an edit to new nodes only."""
 
 from collections.abc import Iterator, Mapping, Sequence
 

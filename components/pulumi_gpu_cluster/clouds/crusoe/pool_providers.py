@@ -1,7 +1,7 @@
-"""A node pool in Pulumi's state. This module's path and class names are stored there, and must never change.
+"""The dynamic providers of a Crusoe pool. States store this module's path and class names, which must not change.
 
-The claim records a name before anything bills. The NodePool resource sends its request and returns, because Pulumi
-runs only four dynamic-provider calls at once. The Nodes resource does the waiting.
+The reservation (`ClaimProvider`) records a name before anything bills. The NodePool resource sends its request and
+returns, because Pulumi runs only four dynamic-provider calls at once. The Nodes resource does the waiting.
 """
 
 import secrets
@@ -18,7 +18,7 @@ _DERIVED = ("account", "partition_prefix", "roce_type")
 
 
 def _edits(olds: Properties, news: Properties) -> list[str]:
-    """An input that an older state lacks counts as empty."""
+    """The inputs that were edited. An input that an older state lacks counts as empty."""
     return [key for key in changed(olds, news) if key not in _DERIVED and (key in olds or news[key])]
 
 
@@ -87,7 +87,7 @@ class NodePoolProvider(Provider):
         return ReadResult(name, props | pool.observed(live)) if live else ReadResult(None, {})
 
     def delete(self, name: str, props: Properties) -> None:
-        """Does not wait, so that many pools are deleted at once. The claim waits."""
+        """Starts deleting the pool. The reservation's delete does the waiting, so that many pools go at once."""
         if not props.get("adopted"):
             pools.start_deleting(Project.of(props["account"]), props["cluster_id"], name)
 
@@ -121,7 +121,7 @@ class NodesProvider(Provider):
 
 
 def _wait_until_ready(props: Properties) -> str:
-    """Returns the pool's id at Crusoe."""
+    """Waits for the pool, logs any warning, and returns the pool's id at Crusoe."""
     live, warning = pools.wait_until_ready(Project.of(props["account"]), pools.Pool.stored(props), props["operation"])
     if warning:
         pulumi.log.warn(warning)

@@ -9,7 +9,7 @@ from ...spec.values import value_at
 from . import leftovers, partitions, versions
 from .api import CrusoeError, Project, models, poll
 from .api.project import POOLS
-from .scale_down import release_surplus
+from .scale_down import delete_surplus_nodes
 
 UNTRACKED_CHANGE_SECONDS = 120
 
@@ -44,7 +44,7 @@ class Pool:
 
     @classmethod
     def stored(cls, props: Mapping[str, Any]) -> Self:
-        """From a resource's properties, where numbers arrive as floats."""
+        """Builds a Pool from a resource's properties, where numbers arrive as floats."""
         given = {field.name: props[field.name] for field in fields(cls) if field.name in props}
         given.update(min=int(props["min"]), max=int(props["max"]))
         return cls(**given)
@@ -53,10 +53,14 @@ class Pool:
         return next(iter(project.active_pools(self.cluster_id, self.name)), None)
 
     def wanted(self) -> dict[str, Any]:
+        """The settings that an update can change, as the stack wants them."""
         return {key: getattr(self, key) for key in ("min", "max", "labels", "taints", "local_disk")}
 
     def observed(self, live: models.NodePool) -> dict[str, Any]:
-        """Comparable with `wanted`: Crusoe reorders taints and adds labels, and an autoscaler owns the count."""
+        """The live pool's settings, in the form of `wanted`.
+
+        Crusoe reorders taints and adds labels, and an autoscaler owns the count.
+        """
         labels = live.get("node_labels") or {}
         low, high = bounds(live)
         return {
@@ -68,7 +72,7 @@ class Pool:
         }
 
     def settings(self, live: models.NodePool | None) -> dict[str, Any]:
-        """All of them in every request: Crusoe drops the labels of a PATCH that leaves them out."""
+        """The body of a create or update, with every setting: Crusoe drops the labels of a PATCH that omits them."""
         body = {
             "count": min(max(live["count"] if live else 0, self.min), self.max),
             "node_labels": self.labels,
@@ -91,7 +95,7 @@ def autoscaled(live: models.NodePool) -> bool:
 
 
 def bounds(live: models.NodePool) -> tuple[int, int]:
-    """The fewest and the most nodes."""
+    """A live pool's minimum and maximum number of nodes."""
     scaling = live.get("autoscaling_config")
     if scaling and autoscaled(live):
         return scaling.get("min_node_size", 0), scaling.get("max_node_size", 0)
@@ -99,7 +103,7 @@ def bounds(live: models.NodePool) -> tuple[int, int]:
 
 
 def own_taints(live: models.NodePool) -> list[models.NodeTaint]:
-    """Sorted, and without Crusoe's."""
+    """A live pool's taints, sorted, and without those that Crusoe adds."""
     taints = sorted((each["key"], each.get("value") or "", each["effect"]) for each in live.get("node_taints") or ())
     return [{"key": key, "value": value, "effect": effect} for key, value, effect in taints if "crusoe.ai/" not in key]
 
@@ -147,7 +151,7 @@ def _placement(project: Project, pool: Pool) -> dict[str, str]:
 
 
 def wait_until_ready(project: Project, pool: Pool, operation_id: str) -> tuple[models.NodePool, str]:
-    """Waits until the pool is as requested. Returns it, with any warning: too few nodes, or some released undrained."""
+    """Waits until the pool is as requested. Returns it, with any warning of missing or undrained nodes."""
     operation = poll(lambda: [project.operation(POOLS, operation_id)], "Crusoe to answer")[0]
     if not operation or operation["state"] == "FAILED":  # an earlier run's, or lost: go by the pool itself
         live = pool.find(project)
@@ -171,7 +175,7 @@ def wait_until_ready(project: Project, pool: Pool, operation_id: str) -> tuple[m
     deadline = time.monotonic() + UNTRACKED_CHANGE_SECONDS
     live = poll(steady, f"the pool {pool.name} to run")
     _verify_size(pool, live)
-    warnings = release_surplus(project, pool.cluster_id, live, pool.max)
+    warnings = delete_surplus_nodes(project, pool.cluster_id, live, pool.max)
     return live, "\n".join(filter(None, [*warnings, _shortage(pool, live, operation)]))
 
 
@@ -181,11 +185,12 @@ def _verify_size(pool: Pool, live: models.NodePool) -> None:
     if pool.min != pool.max:
         message = f"Crusoe did not turn on autoscaling for the pool {pool.name}; only some clusters have it"
         raise CrusoeError(message, fix="give `nodes` a fixed number")
-    message = f"Crusoe keeps the pool {pool.name} at {live['count']} nodes, not {pool.max}, so none was released"
-    raise CrusoeError(message, fix="stop any autoscaler that sets its count; to release every node, remove the pool")
+    message = f"Crusoe keeps the pool {pool.name} at {live['count']} nodes, not {pool.max}, so none was deleted"
+    raise CrusoeError(message, fix="stop any autoscaler that sets its count; to delete every node, remove the pool")
 
 
 def _shortage(pool: Pool, live: models.NodePool, operation: models.Operation | None) -> str:
+    """A warning if Crusoe has made fewer nodes than the pool's minimum; otherwise empty."""
     present = len(live["instance_ids"] or ())
     if present >= pool.min:
         return ""
@@ -204,7 +209,7 @@ def start_deleting(project: Project, cluster_id: str, name: str | None = None) -
 
 
 def remove(project: Project, cluster_id: str, name: str | None = None) -> None:
-    """Returns once they are gone."""
+    """Deletes the pools of this name, or all of the cluster's, and waits until they are gone."""
     what = f"the pool {name}" if name else "the cluster's pools"
 
     def gone() -> bool:

@@ -1,4 +1,4 @@
-"""Whether a stack fits in Crusoe's locations, versions, quota and capacity. Only what surely cannot fit is an error."""
+"""Checks a stack against Crusoe's locations, versions, quota and capacity. Only what surely cannot fit is an error."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,7 @@ def problems(
     cluster: models.KubernetesCluster | None,
     node_version: str = "",
 ) -> Iterator[Problem]:
-    """`cluster` is the one that the stack has now."""
+    """Runs the preflight. `cluster` is the cluster that the stack has now, if any."""
     moving = not cluster or cluster["location"] != location
     locations = project.locations() if moving else []
     if locations and location not in locations:
@@ -43,18 +43,19 @@ def problems(
         if demand.get("needs_partition") and not partitions.room_by_network(project, location, demand["type"]):
             yield partitions.no_network(location, demand["type"], demand["key"])
 
-    least, most = _growth(demands, live_pools)
-    if not moving and all(nodes <= 0 for nodes in most.values()):
+    at_once, at_max = _growth(demands, live_pools)
+    if not moving and all(nodes <= 0 for nodes in at_max.values()):
         return
     rows = project.capacities()
-    yield from _quota(project.quotas(), rows, demands, least, most, live_pools)
+    yield from _quota(project.quotas(), rows, demands, at_once, at_max, live_pools)
     here = [row for row in rows if row["location"] == location]
     if moving:  # the old location's nodes free no capacity in the new one
-        least, _ = _growth(demands, [])
-    yield from _capacity(here, location, demands, least)
+        at_once, _ = _growth(demands, [])
+    yield from _capacity(here, location, demands, at_once)
 
 
 def _versions(project: Project, version: str, demands: Sequence[Demand], *, new: bool) -> Iterator[Problem]:
+    """Reports a Kubernetes version that Crusoe does not offer, or whose nodes lack a feature that a pool uses."""
     roce_type = next((demand["type"] for demand in demands if uses_roce(demand["type"])), "")
     clusters, pools = project.versions(roce_type)
     build = versions.newest(version, clusters)
@@ -73,7 +74,7 @@ def _versions(project: Project, version: str, demands: Sequence[Demand], *, new:
 
 
 def _node_images(project: Project, version: str, chosen: str, demands: Sequence[Demand]) -> Iterator[Problem]:
-    """A chosen image must serve each new pool's type, and RoCE types have images for few versions."""
+    """Reports new pools with no node image: `chosen` may not serve their type, and RoCE types have few images."""
     for kind in sorted({demand["type"] for demand in demands if chosen or uses_roce(demand["type"])}):
         _, images = project.versions(kind)
         offered = f"Crusoe offers {', '.join(images) or 'none'}"
@@ -89,22 +90,23 @@ def _growth(demands: Sequence[Demand], live_pools: Sequence[models.NodePool]) ->
 
     A pool that has left the file frees nothing in time, because Pulumi deletes it last.
     """
-    least: Counter[str] = Counter()
-    most: Counter[str] = Counter()
+    at_once: Counter[str] = Counter()
+    at_max: Counter[str] = Counter()
     for demand in demands:
         own = Counter[str]()
         for pool in live_pools:
             if is_pool_for(pool, demand):
                 on_order = pool["count"] if pool["state"] != "STATE_RUNNING" else 0  # may hold quota already
                 own[pool["type"]] += max(len(pool["instance_ids"] or ()), on_order)
-        least[demand["type"]] += min(max(own[demand["type"]], int(demand["min"])), int(demand["max"]))
-        most[demand["type"]] += int(demand["max"])
-        least.subtract(own)
-        most.subtract(own)
-    return least, most
+        at_once[demand["type"]] += min(max(own[demand["type"]], int(demand["min"])), int(demand["max"]))
+        at_max[demand["type"]] += int(demand["max"])
+        at_once.subtract(own)
+        at_max.subtract(own)
+    return at_once, at_max
 
 
 def _key(demands: Sequence[Demand], types: Sequence[str]) -> str:
+    """The key of the first pool that has one of these instance types."""
     return next((demand["key"] for demand in demands if demand["type"] in types), "pools")
 
 
@@ -119,11 +121,14 @@ def _quota(
     quotas: Sequence[models.Quota],
     rows: Sequence[models.Capacity],
     demands: Sequence[Demand],
-    least: Counter[str],
-    most: Counter[str],
+    at_once: Counter[str],
+    at_max: Counter[str],
     live_pools: Sequence[models.NodePool],
 ) -> Iterator[Problem]:
-    """Crusoe does not say whether a quota counts nodes or their slices, so a refusal must hold for both."""
+    """Reports the quotas that the new nodes exceed.
+
+    Crusoe does not say whether a quota counts nodes or their slices, so a refusal must hold for both.
+    """
     removed = [
         pool for pool in live_pools if declared_name(pool) and not any(is_pool_for(pool, each) for each in demands)
     ]
@@ -131,28 +136,29 @@ def _quota(
         slices = {
             str(row["type"]): row.get("num_slices") or 1
             for row in rows
-            if row.get("type") in most and "type" in quota and row.get("quota_type") == quota["type"]
+            if row.get("type") in at_max and "type" in quota and row.get("quota_type") == quota["type"]
         }
         left = _available(quota)
         if not slices or left is None:
             continue
         key, what = _key(demands, [*slices]), " and ".join(sorted(slices))
-        nodes = sum(least[kind] for kind in slices)
-        needed = sum(least[kind] * per_node for kind, per_node in slices.items())
-        at_most = sum(most[kind] * per_node for kind, per_node in slices.items())
+        nodes = sum(at_once[kind] for kind in slices)
+        needed = sum(at_once[kind] * per_node for kind, per_node in slices.items())
+        needed_at_max = sum(at_max[kind] * per_node for kind, per_node in slices.items())
         fix = f"ask Crusoe to raise {quota['type']}, or lower `nodes`"
         old = [declared_name(pool) for pool in removed if pool["type"] in slices]
         if old:
             fix = f"remove {', '.join(old)} in a run of its own first, since Pulumi deletes last; or {fix}"
         if min(nodes, needed) > max(left, 0):
             yield Problem(key, f"{nodes} more of {what} cannot fit: the quota has {left} left", f"{fix}; {_SKIP}")
-        elif at_most > max(left, 0):
-            yield warn(key, f"{what} may take {at_most} more slices, and the quota has {left} left", fix)
+        elif needed_at_max > max(left, 0):
+            yield warn(key, f"{what} may take {needed_at_max} more slices, and the quota has {left} left", fix)
 
 
 def _capacity(
     rows: Sequence[models.Capacity], location: str, demands: Sequence[Demand], growth: Counter[str]
 ) -> Iterator[Problem]:
+    """Reports the instance types of which the location has too few free."""
     for kind, nodes in (+growth).items():  # unary plus keeps the positive counts
         key = _key(demands, [kind])
         offers = [row.get("quantity") or 0 for row in rows if row.get("type") == kind]

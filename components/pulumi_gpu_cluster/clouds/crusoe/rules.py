@@ -1,4 +1,4 @@
-"""What Crusoe refuses or makes risky."""
+"""Rules for the settings that Crusoe refuses, or that are risky there."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -60,7 +60,9 @@ def _adoption_problems(cluster: ClusterSpec, pools: Sequence[GpuPool]) -> Iterat
     if not own.adopt:
         for key, value in (("adoptPools", own.adopt_pools), ("keep", own.keep)):
             if value:
-                yield Problem(f"cluster.crusoe.{key}", "this is for an adopted cluster", "add `adopt`, or leave it out")
+                yield Problem(
+                    f"cluster.crusoe.{key}", "this key is only for an adopted cluster", "add `adopt`, or leave it out"
+                )
         return
     if not cluster.name:
         yield Problem("cluster.crusoe.adopt", "adopting needs the cluster's name too", "add cluster.name")
@@ -90,9 +92,9 @@ def pool_problems(cluster: ClusterSpec, pool: GpuPool) -> Iterator[Problem]:
         yield Problem(pool.key, "this is the name of the CPU pool", "rename the pool")
     for field, keys in (("labels", [*pool.labels]), ("taints", [taint.key for taint in pool.taints])):
         for key in filter(_RESERVED.match, keys):
-            yield Problem(f"{pool.key}.{field}", f"{key} is under crusoe.ai/, which Crusoe keeps", "use another key")
+            yield Problem(f"{pool.key}.{field}", f"{key} is under crusoe.ai/, which Crusoe reserves", "use another key")
     if len(pool.taints) > MAX_TAINTS:
-        yield Problem(f"{pool.key}.taints", f"Crusoe takes at most {MAX_TAINTS} taints", "remove some")
+        yield Problem(f"{pool.key}.taints", f"Crusoe takes at most {MAX_TAINTS} taints", "remove some of the taints")
     if pool.ib_partition_id and pool.instance and not pool.instance.infiniband and not uses_roce(pool.machine_type):
         yield Problem(f"{pool.key}.ibPartitionId", f"{pool.machine_type} has no InfiniBand", "leave it out")
     if pool.infiniband:

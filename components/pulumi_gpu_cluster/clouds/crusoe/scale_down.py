@@ -1,10 +1,21 @@
-"""A lower count deletes no VM at Crusoe, so this picks the idlest nodes, drains them, and deletes their VMs."""
+"""Shrinks a pool: picks the idlest nodes, drains them, and deletes their VMs. A lower count alone deletes no VM."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 
-from ...kube import NODES, Kube, KubeError, Object, is_terminating, labels_of, name_of, namespace_of, true_conditions
+from ...kube import (
+    NODES,
+    PODS,
+    Kube,
+    KubeError,
+    Object,
+    is_terminating,
+    labels_of,
+    name_of,
+    namespace_of,
+    true_conditions,
+)
 from ...providers.waiting import wait_while
 from . import credentials
 from .api import CrusoeError, Project, models, poll
@@ -18,8 +29,8 @@ TERMINATION_SECONDS = 600
 """How long evicted pods may take to stop, whatever their grace period."""
 
 
-def release_surplus(project: Project, cluster_id: str, pool: models.NodePool, count: int) -> list[str]:
-    """Leaves the pool `count` VMs, even where they cannot be drained. Returns warnings that say so."""
+def delete_surplus_nodes(project: Project, cluster_id: str, pool: models.NodePool, count: int) -> list[str]:
+    """Deletes a pool's VMs beyond `count`, and returns warnings about any that could not be drained first."""
     if len(pool["instance_ids"] or ()) <= count:
         return []
     staying = [vm for vm in project.vms(pool["id"]) if not models.being_deleted(vm)]
@@ -36,9 +47,9 @@ def release_surplus(project: Project, cluster_id: str, pool: models.NodePool, co
         except (CrusoeError, KubeError) as error:
             names = ", ".join(vm["name"] for vm in surplus)
             cause = str(error).partition("\n")[0]
-            warnings = [f"released {names} undrained, busy or not, since the cluster could not be asked: {cause}"]
+            warnings = [f"deleted {names} undrained, busy or not, since the cluster could not be asked: {cause}"]
         for operation_id in [project.delete(VMS, vm["id"]) for vm in surplus]:
-            project.finish(VMS, operation_id, f"release a node of the pool {pool['name']}")
+            project.finish(VMS, operation_id, f"delete a node of the pool {pool['name']}")
     poll(lambda: len(project.vms(pool["id"])) <= count, f"the pool {pool['name']} to shrink", 900)
     return warnings if surplus else []
 
@@ -46,7 +57,7 @@ def release_surplus(project: Project, cluster_id: str, pool: models.NodePool, co
 def _workloads(kube: Kube) -> dict[str, list[Object]]:
     """By node, the pods that a drain evicts: not the finished, the static, or a DaemonSet's."""
     pods = defaultdict(list)
-    for pod in kube.list("/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed"):
+    for pod in kube.list(PODS, fieldSelector="status.phase!=Succeeded,status.phase!=Failed"):
         owners = {owner["kind"] for owner in pod["metadata"].get("ownerReferences", ())}
         if not owners & {"DaemonSet", "Node"}:
             pods[pod["spec"].get("nodeName")].append(pod)
@@ -63,7 +74,7 @@ def _cost_of_losing(node: Object | None, pods: dict[str, list[Object]]) -> tuple
 
 
 def _devices(pod: Object) -> int:
-    """Extended resources, which are named with a domain, and claims on devices."""
+    """Counts a pod's devices: its extended resources, which are named with a domain, and its ResourceClaims."""
     count = len(pod["spec"].get("resourceClaims", ()))
     for container in pod["spec"]["containers"]:
         limits = container.get("resources", {}).get("limits", {})
@@ -72,7 +83,10 @@ def _devices(pod: Object) -> int:
 
 
 def _drain(kube: Kube, nodes: Sequence[Object], cleanup: ExitStack) -> list[str]:
-    """`cleanup` uncordons the nodes, so that an interrupted run leaves no idle node that nothing can use."""
+    """Cordons the nodes and evicts their pods. Returns warnings about pods that stayed.
+
+    After a failure `cleanup` uncordons the nodes, so that an interrupted run leaves no idle node that nothing can use.
+    """
     for node in nodes:
         name = name_of(node)
         if not node["spec"].get("unschedulable"):
@@ -86,7 +100,7 @@ def _drain(kube: Kube, nodes: Sequence[Object], cleanup: ExitStack) -> list[str]
     blocked = wait_while(lambda: [pod for pod in remaining() if not _evict(kube, pod)], EVICTION_SECONDS, 2)
     slow = wait_while(lambda: [pod for pod in remaining() if is_terminating(pod)], TERMINATION_SECONDS, 2)
     reasons = {"a disruption budget or webhook refused to evict": blocked, "time ran out on stopping": slow}
-    return [f"released nodes undrained, since {why} {_listed(pods)}" for why, pods in reasons.items() if pods]
+    return [f"deleted nodes undrained, since {why} {_listed(pods)}" for why, pods in reasons.items() if pods]
 
 
 def _uncordon(kube: Kube, name: str) -> None:
@@ -95,7 +109,7 @@ def _uncordon(kube: Kube, name: str) -> None:
 
 
 def _evict(kube: Kube, pod: Object) -> bool:
-    """Whether the pod is on its way out."""
+    """Asks for a pod's eviction, and returns whether the pod is stopping or gone."""
     if is_terminating(pod):
         return True
     name, namespace = name_of(pod), namespace_of(pod)

@@ -17,7 +17,7 @@ SHARED = "shared-volume"
 
 
 def gib_of(disk: models.Disk) -> int:
-    """Crusoe gives a size in GiB or TiB."""
+    """A disk's size in GiB. Crusoe gives the size in GiB or TiB."""
     return int(disk["size"][:-3]) * (TIB if disk["size"].endswith("TiB") else 1)
 
 
@@ -40,7 +40,7 @@ def existing_disk(volume: str, existing: str, account: Any, location: str) -> Ob
 
 
 def problems(project: Project, cluster: models.KubernetesCluster) -> Iterator[Problem]:
-    """For a running cluster that is to get shared disks."""
+    """Reports a running cluster that needs shared disks and has no CSI driver for them."""
     if CSI_ADD_ON in (cluster["add_ons"] or ()):
         return
     with credentials.connect(project, cluster["id"]) as kube:

@@ -23,7 +23,7 @@ from ...spec.secrets import KUBECONFIG_PATH, is_path
 from ..handle import Cluster, ClusterArgs, ClusterRequest
 from ..rules import cluster_problems, node_pool_problems
 from . import rules
-from .node_claim import RULE_PREFIX, NodeClaim, NodeClaimProvider
+from .node_claim import RULE_PREFIX, NodeClaimProvider, NodeOwnerCheck
 from .renames import POOL_TYPE, renamed_pools, stored_pools
 
 _FEATURES = "/etc/kubernetes/node-feature-discovery/features.d"
@@ -70,7 +70,7 @@ class ExistingCluster(Cluster):
         prefix, pools = name.removesuffix(pool.name), self._args.pools
         renamed = renamed_pools(prefix, pools)
         kept = {*(each.name for each in pools), *renamed.values()}
-        claim = {
+        inputs = {
             "pool": pool.name,
             "vendor": pool.vendor.name,
             "model": pool.model.name,
@@ -79,7 +79,9 @@ class ExistingCluster(Cluster):
             "ours": [each.name for each in stored_pools()],
             "leaving": {old.name: old.selector for old in stored_pools(prefix) if pools and old.name not in kept},
         }
-        checked = NodeClaim(NodeClaimProvider(), f"{name}-claim", self.kubeconfig, claim, self.child(protect=False))
+        checked = NodeOwnerCheck(
+            NodeClaimProvider(), f"{name}-claim", self.kubeconfig, inputs, self.child(protect=False)
+        )
         ours = pulumi.ResourceOptions(
             providers=[self.provider],
             protect=self._args.protect or None,
@@ -91,6 +93,7 @@ class ExistingCluster(Cluster):
 
 
 def _from_file(args: ExistingClusterArgs) -> dict[str, Any]:
+    """Reads the chosen context from `kubeconfigFile`."""
     key = "cluster.kubeconfigFile"
     if not args.kubeconfig_file:
         raise_problem(key, "there is no kubeconfig", "give its path, or its text as `kubeconfig`")
@@ -98,18 +101,20 @@ def _from_file(args: ExistingClusterArgs) -> dict[str, Any]:
     try:
         return _only_context(key, path.read_text(errors="replace"), args, path.parent)
     except OSError as error:
-        raise_problem(key, f"cannot read it: {error.strerror}", "give a path from the project's folder, or a full one")
+        raise_problem(
+            key, f"cannot read the kubeconfig: {error.strerror}", "give a path from the project's folder, or a full one"
+        )
 
 
 def _only_context(key: str, text: str, args: ExistingClusterArgs, directory: Path = Path()) -> dict[str, Any]:
-    """Only the chosen context, so that other clusters' credentials stay out of the state."""
+    """Cuts a kubeconfig down to the chosen context, so that other clusters' credentials stay out of the state."""
     if key == "kubeconfig" and is_path(text):
         raise_errors([KUBECONFIG_PATH])
     try:
         return portable_kubeconfig(text, args.context, directory)
     except KubeError as error:
         if error.status == 404:
-            raise_problem("cluster.context", str(error), "name one of those")
+            raise_problem("cluster.context", str(error), "name one of the kubeconfig's contexts")
         raise_problem(key, str(error), "use what `kubectl config view --minify --flatten` prints")
 
 
@@ -149,7 +154,7 @@ class ExistingNodePool(Component):
         self.register_outputs({"nodeSelector": pool.node_selector})
 
     def _mark(self, name: str, object_name: str, feature: str, args: ExistingNodePoolArgs) -> None:
-        """Rules cannot match node labels, so a DaemonSet turns the selector into a feature that they can match."""
+        """Declares a DaemonSet that gives the selector's nodes a feature, as a NodeFeatureRule cannot match labels."""
         labels = {"app.kubernetes.io/name": object_name}
         image = args.mirror.image(BUSYBOX)
         pod: Any = {

@@ -1,4 +1,4 @@
-"""An existing cluster's traits, and what an edit of its keys disrupts."""
+"""The definition of `cloud: existing`, with the effects of editing its keys."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from . import rules
 
 
 class ExistingCloud(Cloud):
-    """Any cluster that a kubeconfig reaches. Nothing in it is the stack's to create, resize or pay for."""
+    """Any cluster that a kubeconfig reaches. The stack does not create, resize or pay for its nodes."""
 
     name = "existing"
     title = "an existing cluster"

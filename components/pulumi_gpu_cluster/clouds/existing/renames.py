@@ -1,6 +1,7 @@
-"""Which pools of an existing cluster are the last run's under another name.
+"""Finds the pools of an existing cluster that were renamed since the last run.
 
-Pulumi deletes last, so the old and the new pool would both hold the nodes. With an alias it replaces one by the other.
+Pulumi deletes last, so the old and the new pool would both hold the nodes. With an alias, the new pool replaces the old
+one.
 """
 
 from collections.abc import Sequence
@@ -25,7 +26,7 @@ class StoredPool:
 
 
 def stored_pools(prefix: str | None = None) -> list[StoredPool]:
-    """With `prefix`, only those whose component is named that and then the pool's name."""
+    """The pools in the state. With `prefix`, only the pools whose component is named `prefix` plus the pool's name."""
     children = {each.name: each.outputs for each in stored_resources() if each.parent_types[-1:] == [POOL_TYPE]}
     pools = []
     for name, outputs in children.items():

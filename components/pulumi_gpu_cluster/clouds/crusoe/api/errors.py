@@ -1,4 +1,4 @@
-"""The one error of the client."""
+"""The exception that the client of Crusoe's API raises."""
 
 from ....errors import ApiError, Problem
 

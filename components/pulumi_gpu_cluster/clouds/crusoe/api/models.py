@@ -145,7 +145,7 @@ class Quota(TypedDict, total=False):
 
 
 def being_deleted(resource: KubernetesCluster | NodePool | Vm) -> bool:
-    """Being deleted, or deleted and still listed."""
+    """Whether the resource is being deleted, or is deleted and still listed."""
     return "DELET" in resource["state"]
 
 

@@ -1,4 +1,4 @@
-"""The calls of one project."""
+"""The calls to Crusoe's API for the resources of one project."""
 
 import re
 import shlex
@@ -28,7 +28,7 @@ LOST_REPLY_SECONDS = 60
 
 
 class Account(TypedDict):
-    """Where a resource lives. State records it, so a changed profile cannot make the resource seem gone."""
+    """The endpoint and project of a resource. The state records both, so that a new profile cannot hide it."""
 
     endpoint: str
     project: str
@@ -48,7 +48,7 @@ class Project:
 
     @classmethod
     def find(cls, wanted: str = "", **retry_options: Any) -> Self:
-        """By name or id; else the profile's; else the account's only one."""
+        """Finds a project by name or id. With neither, takes the profile's project, or else the account's only one."""
         api = Api(Settings.load(), **retry_options)
         wanted = wanted or api.settings.default_project
         if re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", wanted.lower()):
@@ -75,7 +75,7 @@ class Project:
         return cluster if cluster and not models.being_deleted(cluster) else None
 
     def clusters_ever_named(self, name: str) -> list[models.KubernetesCluster]:
-        """Oldest first, with the deleted ones that Crusoe still remembers."""
+        """The clusters of this name, oldest first, including deleted ones that Crusoe still lists."""
         listed = self.api.items(f"{self._root}/{CLUSTERS}", cluster_name=name, show_inactive="true")
         return sorted((cluster for cluster in listed if cluster["name"] == name), key=lambda each: each["created_at"])
 
@@ -136,6 +136,7 @@ class Project:
         return self.api.items(f"{self._root}/{LOAD_BALANCERS}", location=location)
 
     def _visible(self, kind: str, **query: str) -> list[Any]:
+        """Lists a kind of resource, or returns nothing if the user may not list that kind."""
         try:
             return self.api.items(f"{self._root}/{kind}", **query)
         except CrusoeError as error:
@@ -144,7 +145,10 @@ class Project:
             raise
 
     def create(self, kind: str, body: dict[str, Any], find: Callable[[], object]) -> str:
-        """The operation's id, if any. Where the reply is lost, `find` tells whether the request arrived."""
+        """Sends a create request, and returns the operation's id, if any.
+
+        If the reply is lost, `find` is polled to tell whether the request arrived.
+        """
         try:
             return _operation_id(self.api.call("POST", f"{self._root}/{kind}", body, repeatable=False))
         except CrusoeError as error:
@@ -161,7 +165,7 @@ class Project:
         return _operation_id(self.api.unless_absent("DELETE", f"{self._root}/{kind}/{resource_id}"))
 
     def operation(self, kind: Kind, operation_id: str) -> models.Operation | None:
-        """None where it has expired or is another user's; the resource itself must then be asked."""
+        """Looks up an operation. None if it has expired or is another user's: then ask the resource itself."""
         path = f"{self._root}/{kind}/operations/{operation_id}"
         return self.api.unless_absent("GET", path, absent=(403, 404)) if operation_id else None
 
@@ -179,12 +183,13 @@ class Project:
 
 
 def failure(operation: models.Operation, work: str) -> CrusoeError:
+    """The error to raise for a failed operation."""
     cause = reason(operation.get("result")) or "it gave no reason"
     return CrusoeError(f"Crusoe failed to {work}: {cause}", fix="once the cause is gone, run the command again")
 
 
 def _validated(model: type[T], answer: object, what: str) -> T:
-    """For the lists whose form Crusoe does not document, so that an odd answer is told from a bug of ours."""
+    """Validates a list whose form Crusoe does not document, to tell an odd answer from a bug of ours."""
     try:
         return TypeAdapter(model).validate_python(answer)
     except ValidationError:

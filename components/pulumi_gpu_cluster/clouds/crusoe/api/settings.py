@@ -1,4 +1,4 @@
-"""Keys and defaults, found where Crusoe's own tools find them, and the signature made with them."""
+"""Loads keys and defaults from where Crusoe's own tools find them, and signs requests."""
 
 import base64
 import hmac
@@ -18,7 +18,7 @@ _FORMER_ENDPOINTS = ("https://api.crusoecloud.com/v1alpha5", "https://api.crusoe
 
 
 def canonical_query(pairs: Iterable[tuple[str, str]]) -> str:
-    """Sorted by key alone. The URL must carry this very text, or Crusoe answers 401."""
+    """The query string, sorted by key alone. The URL must carry this very text, or Crusoe answers 401."""
     return urlencode(sorted(pairs, key=lambda pair: pair[0]))
 
 
@@ -67,6 +67,7 @@ class Settings:
         return cls(key, secret, endpoint, setting("default_project"), str(profile.get("ssh_public_key_file", "")))
 
     def authorization(self, method: str, path: str, query: str, timestamp: str) -> str:
+        """The Authorization header that signs one request."""
         message = "".join(f"{part}\n" for part in (path, query, method, timestamp))
         mac = hmac.digest(base64.urlsafe_b64decode(self.secret_key + "=="), message.encode(), "sha256")
         return f"Bearer 1.0:{self.access_key_id}:{base64.urlsafe_b64encode(mac).decode().rstrip('=')}"

@@ -44,7 +44,10 @@ class Api:
     """The pause before the first retry, in seconds. It doubles each time."""
 
     def call(self, method: str, path: str, body: object = None, *, repeatable: bool = True, **query: str) -> Any:
-        """Retries what may yet succeed. One that is not `repeatable` is sent again only if it surely did nothing."""
+        """Sends a request, and retries a failure that may pass.
+
+        A request that is not `repeatable` is sent again only if it surely did nothing.
+        """
         send = partial(self._send, method, path, body, canonical_query(query.items()))
         for retry in range(self.attempts - 1):
             try:
@@ -56,7 +59,7 @@ class Api:
         return send()
 
     def unless_absent(self, method: str, path: str, absent: tuple[int, ...] = (404,), **query: Any) -> Any:
-        """None where the status is one of `absent`."""
+        """Sends a request, and returns None if the status is one of `absent`."""
         try:
             return self.call(method, path, **query)
         except CrusoeError as error:
@@ -109,7 +112,10 @@ def reason(failure: object) -> str:
 
 
 def poll(ask: Callable[[], T | None], awaited: str, seconds: float = 3600) -> T:
-    """The first true answer. An outage is waited out: giving up would lose track of work that goes on."""
+    """Calls `ask` until it returns a true value, and returns that value. Raises after `seconds`.
+
+    An outage is waited out, since giving up would lose track of work that goes on.
+    """
     last_failure = ""
     for _ in waiting.polls(seconds, lambda waited: min(FIRST_POLL_SECONDS + waited / 20, 2)):
         try:
