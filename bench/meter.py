@@ -2,9 +2,8 @@
 
 import socket
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -19,6 +18,7 @@ from pulumi_gpu_cluster.addons.metering.components import meter_settings
 from pulumi_gpu_cluster.in_cluster.meter.ledger import encode
 from pulumi_gpu_cluster.in_cluster.meter.names import CONFIG_MAPS, NAMESPACE, SETTINGS
 from pulumi_gpu_cluster.kube import Kube
+from pulumi_gpu_cluster.providers.waiting import wait_while
 from pulumi_gpu_cluster.rehearsal import Machine
 from pulumi_gpu_cluster.rehearsal.control_plane import ControlPlane
 from pulumi_gpu_cluster.rehearsal.scratch import Scratch
@@ -41,7 +41,7 @@ def follow(runs):
 
 
 def _follow(size):
-    """Its cost from its start until it has seen every pod end."""
+    """Returns the meter's cost from its start until it has seen every pod end."""
     with closing(Scratch()) as scratch:
         plane = ControlPlane(scratch)
         with Kube(plane.kubeconfig_file.read_text()) as kube, ThreadPoolExecutor(4) as threads:
@@ -61,11 +61,11 @@ def _follow(size):
 
 
 def _prepare(kube, folder):
-    """Its settings, and an account that may do anything. The tests run it under the stack's own."""
+    """Creates the meter's settings, and an account that may do anything. The tests use the stack's own account."""
     for name in (NAMESPACE, *TEAMS):
         kube.post("/api/v1/namespaces", {"metadata": {"name": name}})
-        while not kube.get(f"/api/v1/namespaces/{name}/serviceaccounts/default"):
-            time.sleep(0.1)
+        account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
+        wait_while(lambda account=account: not kube.get(account), 120, 0.1)
     args = MeteringArgs(kubeconfig="none", pools=(POOL,), teams={team: {} for team in TEAMS})
     kube.post(CONFIG_MAPS, {"metadata": {"name": SETTINGS}, "data": encode(meter_settings(args))})
     binding = {
@@ -97,11 +97,14 @@ def _start(plane, folder, port):
 
 
 def _await_held(port, gpus):
-    deadline = time.monotonic() + 120
-    while time.monotonic() < deadline:
-        with suppress(httpx.TransportError):
-            lines = httpx.get(f"http://127.0.0.1:{port}", trust_env=False).text.splitlines()
-            if sum(float(line.split()[-1]) for line in lines if line.startswith("gpu_cluster_gpus_held")) == gpus:
-                return
-        time.sleep(0.5)
-    sys.exit(f"the meter did not come to count {gpus} GPUs")
+    if wait_while(lambda: _held_gpus(port) != gpus, 120):
+        sys.exit(f"the meter did not come to count {gpus} GPUs")
+
+
+def _held_gpus(port):
+    """Returns the GPUs that the meter reports as held, or None while it does not answer."""
+    try:
+        lines = httpx.get(f"http://127.0.0.1:{port}", trust_env=False).text.splitlines()
+    except httpx.TransportError:
+        return None
+    return sum(float(line.split()[-1]) for line in lines if line.startswith("gpu_cluster_gpus_held"))

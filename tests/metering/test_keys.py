@@ -94,7 +94,7 @@ def test_an_edit(before, edits, expected):
     assert ", ".join(f"{change.impact} {change.kind}" for change in found) == expected
 
 
-def rights(config):
+def permissions(config):
     run = run_stack(config)
     roles = [each.plain for each in run.all("Role") + run.all("ClusterRole")]
     return {
@@ -106,14 +106,14 @@ def rights(config):
 
 
 def test_the_meter_may_touch_only_what_the_file_needs_it_to():
-    counting = rights(edited(PLAIN, {"metering": True}))
+    counting = permissions(edited(PLAIN, {"metering": True}))
     assert {each for each in counting if each[0] != "gpu-cluster-metering"} == {
         (None, "pods", "list", "watch"),
         (None, "nodes", "list", "watch"),
     }
-    holding = rights(edited(PLAIN, {"teams": {"red": {"budget": {"usd": {"day": 5}}}, "blue": {}}})) - counting
+    holding = permissions(edited(PLAIN, {"teams": {"red": {"budget": {"usd": {"day": 5}}}, "blue": {}}})) - counting
     assert holding == {("red", "resourcequotas", "create", "patch", "delete"), ("red", "jobs", "list", "patch")}
-    assert ("default", "pods", "delete") in rights(AKS)
+    assert ("default", "pods", "delete") in permissions(AKS)
 
 
 def test_prometheus_comes_before_amds_exporter_and_the_meter_before_the_gpus():

@@ -26,7 +26,7 @@ WHOLE = ("--format", "json", "--from", "2026-06-01")
 
 @pytest.fixture(autouse=True)
 def no_namespaces(monkeypatch):
-    for step in ("hold", "release"):
+    for step in ("hold", "lift_hold"):
         monkeypatch.setattr(Namespace, step, lambda *_: None)
 
 

@@ -78,7 +78,7 @@ def test_check(edits, expected):
     assert [line[: len(expected)] for line in lines] == ([expected] if expected else []), lines
 
 
-def test_check_says_what_a_borrowed_cluster_cannot_promise():
+def test_check_says_what_an_existing_cluster_cannot_promise():
     lines = said({"cluster": {"cloud": "existing", "kubernetesVersion": "1.29"}})
     assert any(line.startswith("warning sharing: on a cluster that the stack does not own") for line in lines)
     assert any(line.startswith("error sharing: this needs ValidatingAdmissionPolicy") for line in lines)
@@ -184,7 +184,7 @@ def test_the_pools_wait_for_the_queues():
     assert run.one("ValidatingAdmissionPolicyBinding").waits_for(run.one("QueuedNamespace", "red"))
 
 
-def test_only_a_team_that_asks_gets_rights_and_a_pod_security_level():
+def test_only_a_team_that_asks_gets_permissions_and_a_pod_security_level():
     run = run_of({"sharing": None, "teams.blue.members.users": "b", "teams.green": {"members": {}, "privileged": True}})
     levels = {each.plain["metadata"]["name"]: each.plain["metadata"]["labels"] for each in run.all("NamespacePatch")}
     assert {name: [*labels.values()] for name, labels in levels.items()} == {

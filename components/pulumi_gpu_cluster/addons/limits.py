@@ -1,4 +1,4 @@
-"""Lifts a stack's limits on GPU work in a cluster that it leaves without uninstalling."""
+"""Lifts a stack's limits on GPU work, for a cluster that outlives the stack with its add-ons still installed."""
 
 from ..catalog.kueue import QUEUED_LABEL, WITHIN_SHARE
 from ..in_cluster.meter import names as meter
@@ -6,7 +6,7 @@ from ..in_cluster.meter.holds import Namespace
 from ..kube import Kube, labels_of, name_of
 from ..providers.waiting import pause, wait_while
 from .namespace import TEAM_QUOTA
-from .sharing.providers import release_work
+from .sharing.providers import unqueue_work
 
 _BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
 _METER_STOP_SECONDS = 60
@@ -28,8 +28,8 @@ def lift_gpu_limits(kube: Kube) -> None:
             kube.patch(f"/api/v1/namespaces/{name}", {"metadata": {"labels": {QUEUED_LABEL: None}}})
             queued.append(name)
         else:
-            Namespace(name, queued=False).release(kube)
+            Namespace(name, queued=False).lift_hold(kube)
     pause(2)  # for Kueue to see the labels go
     for name in queued:
-        release_work(kube, name)
-        Namespace(name, queued=False).release(kube)
+        unqueue_work(kube, name)
+        Namespace(name, queued=False).lift_hold(kube)

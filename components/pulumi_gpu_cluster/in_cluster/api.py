@@ -16,7 +16,7 @@ WATCH_SECONDS = 30
 
 
 class RequestFailed(Exception):
-    """The API server refused a request, or with a `status` of 0 did not answer it."""
+    """The API server refused a request. A `status` of 0 means that it did not answer."""
 
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
@@ -34,10 +34,11 @@ class Api:
         self._field_manager = field_manager
 
     def get(self, path: str, **params: Any) -> Object | None:
-        """None where there is no such object."""
+        """Returns the object at `path`, or None if there is none."""
         return self._send_if_found("GET", path, params)
 
     def pages(self, path: str, **params: Any) -> Iterator[Object]:
+        """Yields a list one page at a time, each with the resource version of the whole list."""
         params = {"limit": 100, **params}
         while page := self.get(path, **params):
             yield page
@@ -49,11 +50,12 @@ class Api:
         return (item for page in self.pages(path, **params) for item in page["items"])
 
     def watch(self, path: str, version: str, **params: Any) -> Iterator[Object]:
+        """Yields the events after `version`, until the server ends the watch."""
         params |= {"watch": 1, "resourceVersion": version, "allowWatchBookmarks": 1, "timeoutSeconds": WATCH_SECONDS}
         return map(json.loads, self._lines("GET", path, params))
 
     def save(self, collection: str, item: Object) -> bool:
-        """Creates it, or replaces the version that it names. False if someone else was first."""
+        """Creates an object, or replaces it if it has a resource version. Returns False if another write came first."""
         method, path = "POST", collection
         if item["metadata"].get("resourceVersion"):
             method, path = "PUT", f"{collection}/{item['metadata']['name']}"
@@ -66,11 +68,15 @@ class Api:
         return True
 
     def apply(self, path: str, item: Object) -> None:
-        """Unlike a POST, this lets a role limit what is created to one name."""
+        """Creates or updates an object by server-side apply.
+
+        Unlike a POST, this lets a role limit what is created to one name.
+        """
         params = {"fieldManager": self._field_manager, "force": "true"}
         self._send("PATCH", path, params, item, "application/apply-patch+yaml")
 
     def patch(self, path: str, body: Object) -> Object | None:
+        """Sends a merge patch, and returns the changed object, or None if there is none."""
         return self._send_if_found("PATCH", path, {}, body, "application/merge-patch+json")
 
     def delete(self, path: str) -> None:
@@ -91,6 +97,7 @@ class Api:
     def _lines(
         self, method: str, path: str, params: Object, body: Object | None = None, media_type: str = "application/json"
     ) -> Iterator[bytes]:
+        """Sends a request, and yields the lines of the answer as they arrive. Raises RequestFailed."""
         # The kubelet renews the token in place.
         headers = {"Authorization": f"Bearer {self._token.read_text()}", "Content-Type": media_type}
         try:

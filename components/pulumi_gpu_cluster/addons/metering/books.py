@@ -34,13 +34,13 @@ class Books:
     days: dict[str, Day]
     """Every day that is kept, by its date, with the imported ones added in."""
     settings: Settings | None
-    """None once metering has been turned off."""
+    """The meter's settings, or None once metering has been turned off."""
     sources: list[str]
     """The uid of each ledger whose days are included, so that no cluster imports its own days."""
 
 
 def read_books(kube: Kube) -> Books | None:
-    """Reads a cluster's ledger. None if the cluster has none."""
+    """Reads a cluster's whole ledger. Returns None if the cluster has none."""
     # The open days first: one that is closed meanwhile is then found twice, and not missed.
     found, settings = kube.get(f"{CONFIG_MAPS}/{LEDGER}"), kube.get(f"{CONFIG_MAPS}/{SETTINGS}")
     if not found:
@@ -57,13 +57,13 @@ def read_books(kube: Kube) -> Books | None:
 
 
 def last_import(kube: Kube) -> dict[str, Any]:
-    """The `file` that the cluster has imported, and that file's `sources`."""
+    """Returns the name of the `file` that the cluster has imported, and that file's `sources`."""
     found = kube.get(f"{CONFIG_MAPS}/{IMPORTED}")
     return decode(found) if found else {"file": None, "sources": []}
 
 
 def save_books(books: Books, file: Path) -> None:
-    """Writes a new file. An earlier one is never overwritten, since its cluster may be gone."""
+    """Saves the ledger to a new file. An existing file is never overwritten, since its cluster may be gone."""
     try:
         with file.open("x", encoding="utf-8") as stream:
             json.dump(vars(books), stream)
@@ -98,7 +98,7 @@ def import_books(kube: Kube, books: Books, file: str) -> None:
             metadata = {"name": imported_name(day), "labels": {DAY_LABEL: day}}
             kube.post(CONFIG_MAPS, {"metadata": metadata, "data": encode(amounts)})
     kube.delete(f"{CONFIG_MAPS}/{IMPORTED}")
-    kube.post(CONFIG_MAPS, {"metadata": {"name": IMPORTED}, "data": encode(record)})  # last, as it marks the end
+    kube.post(CONFIG_MAPS, {"metadata": {"name": IMPORTED}, "data": encode(record)})  # last: it marks the import done
 
 
 def _upgraded(ledger: Ledger, key: str) -> Ledger:

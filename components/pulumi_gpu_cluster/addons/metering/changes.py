@@ -12,6 +12,7 @@ _DRAINED = "Jobs are suspended until {}, and other GPU pods are deleted."
 
 
 def switch_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
+    """Yields the effects of turning the meter on or off, and of importing a ledger."""
     if after.needs_meter and not before.needs_meter:
         yield Change("note", "metering-started", "metering", "The meter starts. Earlier use is not counted.")
     elif before.needs_meter and not after.needs_meter:
@@ -24,6 +25,7 @@ def switch_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
 
 
 def budget_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
+    """Yields the effects of editing the teams' budgets."""
     for name, team in after.teams.items():
         key, new = f"teams.{name}.budget", team.budget
         is_new_namespace = name not in before.teams and team.create_namespace
@@ -42,11 +44,13 @@ def budget_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
 
 
 def _is_lower(new: Budget, old: Budget | None) -> bool:
+    """Returns whether any limit is new, or lower than it was."""
     had = {(each["measure"], each["period"]): each["limit"] for each in (old.limits if old else ())}
     return any(each["limit"] < had.get((each["measure"], each["period"]), inf) for each in new.limits)
 
 
 def time_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
+    """Yields the effects of editing the working hours or the time zone."""
     moved = before.time_zone != after.time_zone
     if after.working_hours and (moved or before.working_hours != after.working_hours):
         key = "timeZone" if before.working_hours == after.working_hours else "workingHours"
@@ -54,7 +58,8 @@ def time_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
         yield Change("disrupts", "hours-changed", key, message, causes=("workingHours.*", "timeZone"))
     elif moved and before.needs_meter and after.needs_meter:
         message = (
-            "Days, weeks and months now turn in this zone. What is counted keeps its date, so a hold may come or go."
+            "Days, weeks and months now start at midnight in this zone. Past use keeps its date, "
+            "so a team's hold may start or be lifted."
         )
         yield Change("note", "hours-changed", "timeZone", message)
     yield Harmless("workingHours", "timeZone")

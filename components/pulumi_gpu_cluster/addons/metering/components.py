@@ -1,4 +1,4 @@
-"""The meter, its settings and its rights."""
+"""The meter, its settings and its RBAC."""
 
 from collections.abc import Mapping
 from typing import TypedDict
@@ -55,7 +55,7 @@ class MeteringSummary(TypedDict):
     """The zone in which days turn."""
 
 
-class _HoldRelease(KubeResource, module="gpu-cluster", name="HoldRelease"):
+class _HoldLifter(KubeResource, module="gpu-cluster", name="HoldRelease"):
     pass
 
 
@@ -80,11 +80,11 @@ class Metering(Component):
         namespace = create_namespace(self, name, NAMESPACE, {"pod-security.kubernetes.io/enforce": "restricted"})
         granted = rbac.create_account(name, settings["governed"], self.child(depends_on=[namespace]))
         for governed, rule in settings["governed"].items():
-            # The meter's rights follow this, so that it has lost them by the time that the hold is lifted.
+            # The Role depends on this resource, so it is deleted first and the meter cannot set the hold again.
             props = {"namespace": governed, "queued": rule["queued"]}
-            release = _HoldRelease(HoldReleaseProvider(), f"{name}-in-{governed}", args.kubeconfig, props, self.child())
+            lifter = _HoldLifter(HoldReleaseProvider(), f"{name}-in-{governed}", args.kubeconfig, props, self.child())
             drains = rule["stops"] or args.working_hours is not None
-            options = self.child(depends_on=[release])
+            options = self.child(depends_on=[lifter])
             granted += rbac.allow_holds(f"{name}-in-{governed}", governed, rule["queued"], drains, options)
         rbac.let_members_read(f"{name}-members", args.teams, args.sharing, self.child(depends_on=[namespace]))
         if args.ledger_file:
@@ -103,6 +103,7 @@ class Metering(Component):
 
 
 def meter_settings(args: MeteringArgs) -> Settings:
+    """Returns what the meter needs to know of the stack: the pools' rates, the budgets and the working hours."""
     hours, governed = args.working_hours, dict[str, Governed]()
     if hours:
         governed = {name: {"queued": False, "limits": [], "stops": False} for name in args.other_namespaces}
@@ -132,7 +133,7 @@ def _rates(pool: GpuPool) -> PoolRates:
 
 def install(context: Context) -> Installed:
     stack = context.stack
-    skypilots = (stack.skypilot.namespace,) if stack.skypilot_pools else ()
+    skypilot_namespaces = (stack.skypilot.namespace,) if stack.skypilot_pools else ()
     args = MeteringArgs(
         kubeconfig=context.cluster.kubeconfig,
         pools=context.pools,
@@ -141,7 +142,7 @@ def install(context: Context) -> Installed:
         working_hours=stack.working_hours,
         time_zone=stack.time_zone,
         ledger_file=stack.ledger_file,
-        other_namespaces=("default", *skypilots),
+        other_namespaces=("default", *skypilot_namespaces),
         controller_pools=context.controller_pools,
         **context.image_args,
     )

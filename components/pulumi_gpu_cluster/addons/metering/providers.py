@@ -13,14 +13,14 @@ from .books import import_books, last_import, load_books
 
 
 class HoldReleaseProvider(Provider):
-    """On delete, lifts the hold of a namespace that the meter no longer governs, which nothing else would."""
+    """Lifts a namespace's hold on delete. The meter then no longer governs the namespace, so nothing else would."""
 
     def create(self, props: Properties) -> dynamic.CreateResult:
         return dynamic.CreateResult(props["namespace"], props)
 
     def delete(self, namespace: str, props: Properties) -> None:
         with Kube(props["kubeconfig"]) as kube:
-            Namespace(namespace, props["queued"]).release(kube)
+            Namespace(namespace, props["queued"]).lift_hold(kube)
 
 
 class LedgerImportProvider(RepeatedStep):
@@ -36,6 +36,7 @@ class LedgerImportProvider(RepeatedStep):
         return dynamic.CheckResult(news, [])
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
+        """Reports a change also if the cluster does not record the import, so that an interrupted one is finished."""
         with suppress(KubeError), Kube(olds["kubeconfig"], timeout=10) as kube:
             return dynamic.DiffResult(bool(changed(olds, news)) or last_import(kube)["file"] != news["file"])
         return super().diff(_id, olds, news)

@@ -1,4 +1,4 @@
-"""The meter's account and the least that it needs, and the members' right to read the ledger."""
+"""The meter's account with the least permissions that it needs, and the members' permission to read the ledger."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,22 +18,23 @@ _METER: Any = [{"kind": "ServiceAccount", "name": NAME, "namespace": NAMESPACE}]
 
 
 def create_account(name: str, governed: Mapping[str, Governed], opts: pulumi.ResourceOptions) -> list[pulumi.Resource]:
-    """The account, which may watch pods and nodes, keep the ledger, and stop the governed teams' queues."""
+    """Creates the meter's account, which may watch pods and nodes, keep the ledger, and stop governed teams' queues."""
     here: Any = {"name": NAME, "namespace": NAMESPACE}
     account = k8s.core.v1.ServiceAccount(name, metadata=here, opts=opts)
     rules = [rule("", "pods", "list watch"), rule("", "nodes", "list watch")]
     queues = [team for team, each in governed.items() if each["queued"]]
     if queues:
         rules.append(rule(_KUEUE, "clusterqueues", "get patch", *queues))
-    in_cluster = grant("ClusterRole", name, {"name": NAME}, rules, _METER, opts)
-    keeping = [rule("", "configmaps", "get list create delete"), rule("", "configmaps", "update", LEDGER)]
-    return [account, *in_cluster, *grant("Role", f"{name}-ledger", here, keeping, _METER, opts)]
+    cluster_wide = grant("ClusterRole", name, {"name": NAME}, rules, _METER, opts)
+    ledger_rules = [rule("", "configmaps", "get list create delete"), rule("", "configmaps", "update", LEDGER)]
+    return [account, *cluster_wide, *grant("Role", f"{name}-ledger", here, ledger_rules, _METER, opts)]
 
 
 def allow_holds(
     name: str, namespace: str, queued: bool, drains: bool, opts: pulumi.ResourceOptions
 ) -> list[pulumi.Resource]:
-    quota_verbs = "delete" if queued else "create patch delete"  # one may be left from before sharing
+    """Lets the meter set and lift holds in one namespace, and delete pods there only if it `drains`."""
+    quota_verbs = "delete" if queued else "create patch delete"  # a quota may be left from before sharing
     rules = [rule("", "resourcequotas", quota_verbs, *QUOTAS), rule("batch", "jobs", "list patch")]
     if queued:
         rules.append(rule(_KUEUE, "workloads", "list patch"))
@@ -43,7 +44,7 @@ def allow_holds(
 
 
 def let_members_read(name: str, teams: Mapping[str, TeamSpec], sharing: bool, opts: pulumi.ResourceOptions) -> None:
-    """So that `usage` and `doctor` tell them why they are held."""
+    """Lets the teams' members read the ledger, so that `usage` and `doctor` can tell them why they are held."""
     subjects = [
         subject
         for team, spec in teams.items()

@@ -1,4 +1,4 @@
-"""Budgets that cannot be counted, and pools that working hours cannot shrink."""
+"""Finds budgets that cannot be counted, and pools that working hours cannot shrink."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -16,7 +16,7 @@ def problems(pools: Sequence[GpuPool], teams: Mapping[str, TeamSpec], hours: Wor
 
     rows = (len(teams) + 2) * max(len(pools), 1)  # also the nodes, and the work of no team
     if rows > MAX_ROWS:
-        message = f"the ledger takes {MAX_ROWS:,} rows a day, and (teams + 2) x pools is {rows:,}"
+        message = f"the ledger has room for {MAX_ROWS:,} rows a day, and this stack needs {rows:,}: (teams + 2) x pools"
         yield Problem("metering", message, "use fewer teams or pools in one cluster")
         return
     unpriced = [pool for pool in pools if pool.node_price is None]
@@ -29,13 +29,14 @@ def problems(pools: Sequence[GpuPool], teams: Mapping[str, TeamSpec], hours: Wor
 
 
 def _billing_after_hours(pool: GpuPool) -> Iterator[Problem]:
-    key, cloud, least = f"{pool.key}.nodes", pool.cloud_definition, pool.nodes.min
+    """Warns of a pool whose nodes stay, and are billed, outside the working hours."""
+    key, cloud, min_nodes = f"{pool.key}.nodes", pool.cloud_definition, pool.nodes.min
     if not cloud.creates_nodes:
         message = "`workingHours` only empties these nodes: they bill all the same, unless their owner removes them"
         yield warn(key, message, "have the cluster's own autoscaler remove empty GPU nodes")
-    elif least:
-        cost = f", at ${least * pool.node_price:,.2f} an hour" if pool.node_price else ""
-        message = f"outside `workingHours`, {count(least, 'empty node')} will bill all the same{cost}"
+    elif min_nodes:
+        cost = f", at ${min_nodes * pool.node_price:,.2f} an hour" if pool.node_price else ""
+        message = f"outside `workingHours`, {count(min_nodes, 'empty node')} will bill all the same{cost}"
         autoscale = f"set `nodes: {{min: 0, max: {pool.nodes.max}}}`, or " if cloud.scales_to_zero else ""
         yield warn(key, message, autoscale + _SCHEDULE)
     elif pool.nodes.max and not cloud.scales_to_zero:

@@ -40,6 +40,7 @@ class Budget(Model):
 
     @property
     def limits(self) -> list[Limit]:
+        """Every limit that is set, by measure and period."""
         return [
             {"measure": measure, "period": period, "limit": getattr(limits, period)}
             for measure, limits in zip(MEASURES, (self.gpu_hours, self.vram_gb_hours, self.usd), strict=True)

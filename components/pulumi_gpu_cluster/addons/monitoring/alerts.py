@@ -1,4 +1,4 @@
-"""The alerting rules. Those for a GPU use AMD's exporter alone, so that they fire while the meter is down."""
+"""The alerting rules. The rules for a GPU use AMD's exporter alone, so that they fire while the meter is down."""
 
 from ...in_cluster.meter.ledger import STALLED_SECONDS
 from ...spec.base import Values

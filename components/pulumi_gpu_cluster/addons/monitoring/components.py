@@ -18,7 +18,7 @@ from .dashboard import DASHBOARD
 from .definition import NAMESPACE, PROMETHEUS_STACK
 from .spec import RELEASE_LABEL, MonitoringSpec
 
-_PLACED = (
+_PARTS_WITH_TOLERATIONS = (
     "prometheusOperator",
     "prometheusOperator.admissionWebhooks.patch",
     "prometheus.prometheusSpec",
@@ -27,7 +27,7 @@ _PLACED = (
     "kube-state-metrics",
 )
 _DEFAULTS = {
-    # Or Prometheus would ignore, with no error, all that lacks the release's label.
+    # Otherwise Prometheus would silently ignore every monitor and rule that lacks the release's label.
     **{
         f"prometheus.prometheusSpec.{kind}SelectorNilUsesHelmValues": False
         for kind in ("serviceMonitor", "podMonitor", "rule")
@@ -54,7 +54,7 @@ class PrometheusStack(ChartComponent):
             args,
             args.version,
             nested(_DEFAULTS),
-            args.controller_tolerations(*(f"{part}.tolerations" for part in _PLACED)),
+            args.controller_tolerations(*(f"{part}.tolerations" for part in _PARTS_WITH_TOLERATIONS)),
             {"global": {"imageRegistry": args.mirror.images}} if args.mirror.images else {},
             naming_pull_secret(logins, BY_REFERENCE, "global.imagePullSecrets"),
             args.helm_values,

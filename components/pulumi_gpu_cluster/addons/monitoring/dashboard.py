@@ -9,11 +9,12 @@ _OF_TEAM = (HELD, 'namespace=~"$team"')
 
 
 def _meter(metric: str, by: str, *matchers: str) -> str:
-    """Two meters run during an update, and each reports everything."""
+    """Returns the query for a metric of the meter. It takes the maximum, as two meters report during an update."""
     return f"max by ({by}) (gpu_cluster_{metric}{{{', '.join(matchers)}}})"
 
 
 def _in_pools(query: str) -> str:
+    """Limits a query of the exporter's metrics to the pools that are selected in the dashboard."""
     return f"{with_pool(query)} and on (pool) gpu_cluster_gpus{{{_POOL}}}"
 
 
@@ -50,6 +51,7 @@ _PANELS = (
 
 
 def _choice(label: str, metric: str) -> Values:
+    """Returns a dashboard variable that offers the values of one label."""
     return {
         "name": label,
         "type": "query",

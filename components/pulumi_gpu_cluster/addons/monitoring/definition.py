@@ -26,9 +26,9 @@ IMAGES = (
     "quay.io/prometheus/alertmanager:v0.34.0",
     "ghcr.io/jkroepke/kube-webhook-certgen:1.8.7",
 )
-"""Those that the default version of the chart names itself. Its subcharts have more."""
+"""The images that the default version of the chart names itself. Its subcharts have more."""
 NAMESPACE = "gpu-cluster-monitoring"
-"""Where the stack's own rules and dashboard are, whoever installs Prometheus."""
+"""The namespace of the stack's own rules and dashboard, whoever installs Prometheus."""
 
 
 class MonitoringAddOn(ChartAddOn):
@@ -58,9 +58,11 @@ class MonitoringAddOn(ChartAddOn):
             message = "the cluster's Prometheus may ignore monitors and rules labelled `release: kube-prometheus-stack`"
             yield warn("monitoring.labels", message, "give the labels that it selects, such as its own release's name")
         scraped = with_exporter(stack).service_monitor
-        blind = [pool.name for pool in stack.all_pools if not (scraped and pool.vendor.name == "amd")]
-        if blind:
-            message = f"health, ECC errors, heat and activity come from AMD's exporter, which {blind[0]} does not get"
+        unwatched = [pool.name for pool in stack.all_pools if not (scraped and pool.vendor.name == "amd")]
+        if unwatched:
+            message = (
+                f"health, ECC errors, heat and activity come from AMD's exporter, which {unwatched[0]} does not get"
+            )
             yield warn(self.key, message, "use AMD's operator with `amd.metrics` left out, or watch them another way")
 
     def changes(self, before: StackSpec, after: StackSpec) -> Iterator[Effect]:
@@ -76,7 +78,7 @@ class MonitoringAddOn(ChartAddOn):
 
 
 def with_exporter(stack: StackSpec) -> AmdSpec:
-    """The `amd` key, with the exporter and its ServiceMonitor on under `monitoring`, unless the file turns them off."""
+    """Returns the `amd` key, in which `monitoring` turns on the exporter and its ServiceMonitor by default."""
     amd = stack.amd
     if not stack.monitoring or amd.install != "operator":
         return amd

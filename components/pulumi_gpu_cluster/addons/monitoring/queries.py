@@ -4,13 +4,13 @@ from ...catalog.charts import AMD_OPERATOR
 
 NODE_POOLS = "group by (node, pool) (gpu_cluster_node_devices_expected)"
 HELD = f'pod!="", namespace!="{AMD_OPERATOR.namespace}"'
-"""Prometheus may give a GPU that nobody holds the labels of the exporter's own pod."""
+"""Matches the GPUs that a pod holds. Prometheus may give an idle GPU the labels of the exporter's own pod."""
 WHOLE = 'gpu_compute_partition_type!~"(?i)[cdqt]px"'
-"""A partitioned GPU reports activity for its first slice only."""
+"""Matches the GPUs that are not partitioned. A partitioned GPU reports activity for its first slice only."""
 
 
 def exporter(metric: str, *matchers: str) -> str:
-    """A metric of AMD's exporter, with or without the prefix that AMD's example configuration sets."""
+    """Selects a metric of AMD's exporter, with or without the prefix that AMD's example configuration sets."""
     return "{" + ", ".join([f'__name__=~"(amd_)?{metric}"', *matchers]) + "}"
 
 

@@ -21,6 +21,7 @@ _TURNED_OFF_IN_OWN_KUEUE = (
 
 
 def switch_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
+    """Yields the effects of turning sharing on or off."""
     if after.sharing and not before.sharing:
         yield Change("note", "sharing-started", "sharing", _TURNED_ON, causes=("sharing.*",))
     elif before.sharing and not after.sharing:
@@ -29,6 +30,7 @@ def switch_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
 
 
 def share_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
+    """Yields the effects of editing the teams' shares and borrowing limits."""
     pools = [pool for pool in after.all_pools if pool.name in before.pools]
     for name, new in after.teams.items():
         key, old = f"teams.{name}", before.teams.get(name)
@@ -45,11 +47,13 @@ def share_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
 
 
 def flavor_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
+    """Yields a note if an edit replaces the ResourceFlavor of a pool."""
     old, new = (Queues(stack.all_pools, {}).flavors for stack in (before, after))
     replaced = [name for name in new if name in old and old[name]["metadata"] != new[name]["metadata"]]
     if replaced:
         message = (
-            f"The queues count {', '.join(replaced)} anew. Work that runs there stays, but counts against no share "
-            "until it ends, so new work may be admitted and find no free GPU."
+            f"Kueue starts counting the use of {', '.join(replaced)} from zero. "
+            "Work that runs there stays, but counts against no share until it ends, "
+            "so new work may be admitted and find no free GPU."
         )
         yield Change("note", "shares-recounted", "sharing", message)

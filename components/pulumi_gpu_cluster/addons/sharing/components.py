@@ -94,12 +94,12 @@ class Sharing(Component):
         queues = Queues(args.pools, args.teams)
         props = {"installsKueue": args.installs_kueue}
         ready = _KueueReady(KueueReadyProvider(), f"{name}-kueue-ready", args.kubeconfig, props, self.child())
-        topology = self._create(f"{name}-topology", queues.topology, [ready])
+        topology = self._create_object(f"{name}-topology", queues.topology, [ready])
         flavors = [
-            self._create(f"{name}-{flavor['metadata']['name']}", flavor, [topology])
+            self._create_object(f"{name}-{flavor['metadata']['name']}", flavor, [topology])
             for flavor in (queues.no_gpu_flavor, *queues.flavors.values())
         ]
-        cohort = self._create(f"{name}-cohort", queues.cohort(), flavors)
+        cohort = self._create_object(f"{name}-cohort", queues.cohort(), flavors)
         # Above the default of 0, so that Kueue reclaims all other work of a team first, and then has enough.
         priority = k8s.scheduling.v1.PriorityClass(
             f"{name}-{WITHIN_SHARE}",
@@ -112,8 +112,8 @@ class Sharing(Component):
         webhook = create_webhook(self, f"{name}-webhook", args, tolerations_for(args.controller_pools))
         queued: list[pulumi.Resource] = []
         for team, spec in args.teams.items():
-            cluster_queue = self._create(f"{name}-{team}-cluster-queue", queues.cluster_queue(team), [cohort])
-            local_queue = self._create(f"{name}-{team}-local-queue", queues.local_queue(team), [cluster_queue])
+            cluster_queue = self._create_object(f"{name}-{team}-cluster-queue", queues.cluster_queue(team), [cohort])
+            local_queue = self._create_object(f"{name}-{team}-local-queue", queues.local_queue(team), [cluster_queue])
             quota = self._keep_within_share(f"{name}-{team}-quota", team, spec, args.pools)
             options = self.child(depends_on=[local_queue, quota, priority, webhook])
             queued.append(
@@ -126,7 +126,7 @@ class Sharing(Component):
         }
         self.register_outputs(dict(self.summary))
 
-    def _create(self, name: str, body: Values, after: list[pulumi.Resource]) -> pulumi.Resource:
+    def _create_object(self, name: str, body: Values, after: list[pulumi.Resource]) -> pulumi.Resource:
         return k8s.apiextensions.CustomResource(
             name,
             api_version=body["apiVersion"],
@@ -137,6 +137,7 @@ class Sharing(Component):
         )
 
     def _keep_within_share(self, name: str, team: str, spec: TeamSpec, pools: Sequence[GpuPool]) -> pulumi.Resource:
+        """Creates the quota that keeps pods of the `within-share` PriorityClass within the team's share."""
         shares: Counter[str] = Counter()
         for pool in pools:
             shares[f"requests.{pool.resource}"] += spec.share(pool)
@@ -152,6 +153,7 @@ class Sharing(Component):
         )
 
     def _close_to_others(self, name: str, args: SharingArgs, after: list[pulumi.Resource]) -> None:
+        """Creates the admission policy that refuses GPU pods outside the teams' namespaces."""
         if args.closed_namespaces is None:
             acceptance = [ACCEPTANCE_PREFIX + pool.name for pool in args.pools if pool.acceptance]
             closed = named("NotIn", *SYSTEM_NAMESPACES, *acceptance)
@@ -181,8 +183,8 @@ def install(context: Context) -> Installed:
     stack, kubeconfig = context.stack, context.cluster.kubeconfig
     settings, after = stack.sharing, []
     if settings and settings.install:
-        release = settings.model_dump(exclude={"install"})
-        chart_args = KueueArgs(**release, kubeconfig=kubeconfig, **context.chart_args(()))
+        chart = settings.model_dump(exclude={"install"})
+        chart_args = KueueArgs(**chart, kubeconfig=kubeconfig, **context.chart_args(()))
         after.append(Kueue(f"{context.prefix}-kueue", chart_args, context.stage_options))
     # Others may have GPUs of their own on a cluster that the stack did not make.
     closed = ("default", stack.skypilot.namespace) if stack.cluster.predates_stack else None

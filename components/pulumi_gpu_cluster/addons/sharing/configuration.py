@@ -8,16 +8,16 @@ from ...spec.values import merged
 
 CONFIG_PATH = "managerConfig.controllerManagerConfigYaml"
 FEATURE_GATES = [
-    # Or a node that is not ready for 30 s would end the work on it, where Kubernetes waits five minutes.
+    # Otherwise a node that is not ready for 30 s would end the work on it, where Kubernetes waits five minutes.
     {"name": "TASReplaceNodeDueToNotReadyOverFixedTime", "enabled": False},
     # Work with no GPU has a flavor of its own, and may take CPU and memory on the pools' nodes too.
     {"name": "TASHandleOverlappingFlavors", "enabled": True},
 ]
-"""For the pinned release only, since Kueue does not start with a gate that it does not know."""
+"""The feature gates for the pinned release only, since Kueue does not start with a gate that it does not know."""
 
 
 def manager_config(helm_values: Values | None = None) -> Values:
-    """Ours, with the user's merged over it."""
+    """Returns the generated configuration, with the user's merged over it."""
     ours = {
         "apiVersion": "config.kueue.x-k8s.io/v1beta2",
         "kind": "Configuration",
@@ -28,7 +28,7 @@ def manager_config(helm_values: Values | None = None) -> Values:
         "controller": {"groupKindConcurrency": {"Job.batch": 5, "Pod": 5, "Workload.kueue.x-k8s.io": 5}},
         "clientConnection": {"qps": 300, "burst": 500},
         "integrations": {"frameworks": ["batch/job", "pod", "deployment", "statefulset"]},
-        # It is the webhooks' selector too. They fail closed, so an outage would otherwise refuse the driver's pods.
+        # Kueue's webhooks use this too. They fail closed, so an outage would otherwise refuse the driver's pods.
         "managedJobsNamespaceSelector": {"matchLabels": {QUEUED_LABEL: "true"}},
         # New work joins the default queue by itself. True would suspend, for good, every Job that runs already.
         "manageJobsWithoutQueueName": False,
@@ -40,7 +40,7 @@ def manager_config(helm_values: Values | None = None) -> Values:
 
 
 def given_config(helm_values: Values) -> Values:
-    """Raises ValueError unless it is absent or the text of a YAML mapping."""
+    """Returns the configuration in the user's Helm values. Raises ValueError if that text is no YAML mapping."""
     try:
         text = helm_values.get("managerConfig", {}).get("controllerManagerConfigYaml", "")
         return {**(yaml.safe_load(text) or {})}

@@ -35,7 +35,7 @@ class SharingAddOn(ChartAddOn):
         yield from rules.share_problems(stack.all_pools, stack.teams)
         yield from admission_policy_problems("sharing", stack.cluster.version)
         if settings.install:
-            yield from rules.release_problems(settings.version, settings.helm_values)
+            yield from rules.chart_problems(settings.version, settings.helm_values)
         elif not stack.cluster.predates_stack:
             message = "a new cluster has no Kueue, so the `pulumi up` that makes the cluster cannot succeed"
             yield warn("sharing.install", message, "remove this key, unless you install it another way")

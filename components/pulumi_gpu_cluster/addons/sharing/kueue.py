@@ -10,7 +10,7 @@ from ...spec.values import nested
 from .._framework.chart import BY_REFERENCE, ChartArgs, ChartComponent, naming_pull_secret
 from .configuration import CONFIG_PATH, FEATURE_GATES, manager_config
 from .providers import KueueChartProvider
-from .rules import release_problems
+from .rules import chart_problems
 
 
 class KueueArgs(ReleaseSpec, ChartArgs):
@@ -28,7 +28,7 @@ class Kueue(ChartComponent):
     """Installs Kueue, set to manage only the namespaces that a Sharing component hands it."""
 
     def __init__(self, name: str, args: KueueArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        report_problems([*args.problems(), *release_problems(args.version, args.helm_values)], opts)
+        report_problems([*args.problems(), *chart_problems(args.version, args.helm_values)], opts)
         super().__init__("gpu-cluster:addons:Kueue", name, None, opts)
         version = args.version or f"v{KUEUE.version}"
         image = {"repository": args.mirror.image(KUEUE_IMAGE), "tag": version, "pullPolicy": "IfNotPresent"}

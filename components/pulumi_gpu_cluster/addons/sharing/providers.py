@@ -21,22 +21,18 @@ _PREFIX = "kueue.x-k8s.io/"
 _PROBE = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "never-pulled"}]}
 
 
-def _wait(obstacle: Callable[[], str], seconds: float) -> str:
-    """Returns what is still in the way when the time is up, or nothing."""
-
-    def obstacle_or_outage() -> str:
-        try:
-            return obstacle()
-        except KubeError as error:
-            if not error.retryable:
-                raise
-            return str(error)
-
-    return wait_while(obstacle_or_outage, seconds)
+def _lasting_obstacle(obstacle: Callable[[], str], seconds: float) -> str:
+    """Waits while `obstacle` returns a reason. Returns the reason or outage that outlasts the wait, if any."""
+    try:
+        return wait_while(obstacle, seconds)
+    except KubeError as error:
+        if not error.retryable:
+            raise
+        return str(error)
 
 
 def _dry_run(kube: Kube, path: str, spec: Object) -> Object:
-    """The object as the webhooks would have it stored."""
+    """Returns the object as the webhooks would change it, without storing it."""
     return kube.post(f"{path}?dryRun=All", {"metadata": {"generateName": "probe-"}, **spec})
 
 
@@ -59,7 +55,7 @@ class KueueReadyProvider(Provider):
             if not kube.get(_KUEUE):
                 fix = "install Kueue 0.17 or later first, or remove `sharing.install`"
                 raise_problem("sharing", f"the cluster does not serve {KUEUE_API}", fix)
-            if found := _wait(obstacle, START_SECONDS):
+            if found := _lasting_obstacle(obstacle, START_SECONDS):
                 raise_problem("sharing", f"Kueue does not answer: {found}", "see why its controller's pod is not ready")
         return dynamic.CreateResult("kueue", props)
 
@@ -68,7 +64,7 @@ class KueueChartProvider(RepeatedStep):
     """Removes objects of the chart that would do harm, and that no value turns off. Each upgrade brings them back."""
 
     def create(self, props: Properties) -> dynamic.CreateResult:
-        """While Kueue is down, its APIServices would keep every namespace of the cluster from being deleted."""
+        """Deletes Kueue's APIServices. While Kueue is down, they would keep every namespace from being deleted."""
         path = "/apis/apiregistration.k8s.io/v1/apiservices"
         with Kube(props["kubeconfig"]) as kube:
             for name in [name_of(each) for each in kube.list(path)]:
@@ -93,7 +89,7 @@ class QueuedNamespaceProvider(Provider):
         team = props["team"]
         with Kube(props["kubeconfig"]) as kube:
             _set_queued(kube, team, on=True)
-            if found := _wait(lambda: _why_not_queued(kube, team), NOTICE_SECONDS):
+            if found := _lasting_obstacle(lambda: _why_not_queued(kube, team), NOTICE_SECONDS):
                 _set_queued(kube, team, on=False)
                 fix = (
                     "a Kueue of your own must enable the integrations batch/job and pod, and manage namespaces with "
@@ -108,19 +104,21 @@ class QueuedNamespaceProvider(Provider):
         with Kube(props["kubeconfig"]) as kube:
             try:
                 _set_queued(kube, team, on=False)
-                pause(2)  # for Kueue to see that. It stops any work of its own whose Workload goes.
-                release_work(kube, team)
+                pause(2)  # for Kueue to see the label go, or it would stop the work whose Workloads are deleted
+                unqueue_work(kube, team)
             except KubeError as error:
                 fix = "get Kueue's controller running, and run the same command again"
                 raise_problem(f"teams.{team}", f"its work cannot be taken out of the queue: {error}", fix)
 
 
 def _set_queued(kube: Kube, team: str, *, on: bool) -> None:
+    """Starts or stops a team's queue, and sets or removes the label by which Kueue manages its namespace."""
     kube.patch(f"{_KUEUE}/clusterqueues/{team}", {"spec": {"stopPolicy": "None" if on else "Hold"}})
     kube.patch(f"/api/v1/namespaces/{team}", {"metadata": {"labels": {QUEUED_LABEL: "true" if on else None}}})
 
 
 def _why_not_queued(kube: Kube, team: str) -> str:
+    """Returns why a new Job or pod of the team would not be queued, or an empty string if both would be."""
     queue = kube.get(f"{_KUEUE}/clusterqueues/{team}") or {}
     active = conditions_of(queue).get("Active", {})
     if active.get("status") != "True":
@@ -136,12 +134,15 @@ def _why_not_queued(kube: Kube, team: str) -> str:
         except KubeError as error:
             if error.retryable:
                 raise
-            pulumi.log.warn(f"whether Kueue queues a {kind} of {team} goes unchecked: {error}")
+            pulumi.log.warn(f"cannot check whether Kueue queues a new {kind} of the team {team}: {error}")
     return ""
 
 
-def release_work(kube: Kube, team: str) -> None:
-    """Workloads would keep the queue from being deleted, and without Kueue their finalizers the namespace too."""
+def unqueue_work(kube: Kube, team: str) -> None:
+    """Takes a team's work out of Kueue's hands: deletes its Workloads, and lets its Jobs and pods run.
+
+    Workloads would keep the queue from being deleted. Without Kueue, their finalizers would keep the namespace too.
+    """
     workloads, pods = f"{_KUEUE}/namespaces/{team}/workloads", f"/api/v1/namespaces/{team}/pods"
     jobs = f"/apis/batch/v1/namespaces/{team}/jobs"
     for name in [name_of(each) for each in kube.list(workloads)]:
@@ -159,9 +160,12 @@ def release_work(kube: Kube, team: str) -> None:
 
 
 def _patch_unless_managed(kube: Kube, path: str, metadata: Object, spec: Object) -> None:
-    """A Kueue that manages the namespace whatever its labels refuses this, and stops the work itself."""
+    """Patches a Job or pod, and ignores a refusal by Kueue's webhook.
+
+    A Kueue that manages the namespace whatever its labels refuses the patch, and stops the work itself.
+    """
     try:
         kube.patch(path, {"metadata": metadata, "spec": spec})
     except KubeError as error:
-        if "kb.io" not in str(error) or error.retryable:  # as the names of its webhooks end
+        if "kb.io" not in str(error) or error.retryable:  # the names of Kueue's webhooks end in kb.io
             raise

@@ -18,12 +18,19 @@ _UNLIMITED = {"pods": "1M", "cpu": "1M", "memory": "1Pi", "ephemeral-storage": "
 
 
 def packs(pools: Sequence[GpuPool]) -> bool:
-    """Kueue packs only onto nodes that exist, so no pool would grow; and in a queue all flavors pack, or none."""
+    """Returns whether Kueue can pack work onto the fullest nodes, which needs every pool to have a fixed size.
+
+    Kueue packs only onto nodes that exist, so no pool would grow. In one queue, either all flavors pack or none does.
+    """
     return not any(pool.nodes.autoscaled for pool in pools)
 
 
 def flavor_labels(pool: GpuPool, pools: Sequence[GpuPool]) -> dict[str, str]:
-    """Kueue picks a flavor by these labels alone, and SkyPilot's pods tell GPU models apart by its own."""
+    """Returns the node labels of a pool's flavor.
+
+    Kueue picks a flavor by these labels alone. SkyPilot's pods tell GPU models apart by SkyPilot's own label, so that
+    label is added where two models have one resource name.
+    """
     has_rival = any(each.resource == pool.resource and each.accelerator != pool.accelerator for each in pools)
     if pool.accelerator and has_rival:
         return pool.node_selector | {SKYPILOT_LABEL: pool.accelerator.lower()}
@@ -35,7 +42,10 @@ def _object(kind: str, name: str, spec: Values, **metadata: str) -> Values:
 
 
 def _quantity(number: int) -> str:
-    """As Kueue writes it back. Another spelling would make it the field's manager, and the next update a conflict."""
+    """Spells a number as Kueue writes it back.
+
+    Another spelling would make Kueue the field's manager, and the next update a conflict.
+    """
     return f"{number // 1000}k".replace("000k", "M") if number and number % 1000 == 0 else str(number)
 
 
@@ -51,27 +61,31 @@ class Queues:
         self.flavors = {pool.name: self._flavor(pool.name, self._nodes_of(pool)) for pool in pools}
 
     def _nodes_of(self, pool: GpuPool) -> Values:
+        """Returns the part of a flavor's spec that describes a pool's nodes."""
         taints = [
             {field: text for field, text in taint._asdict().items() if text} for taint in sorted(pool.node_taints)
         ]
         spec = {
             "nodeLabels": flavor_labels(pool, self._pools),
-            # Work that does not tolerate them waits with that reason, and holds no GPU meanwhile. Eight at most.
+            # Work that does not tolerate these waits with that reason, and holds no GPU. Kueue takes eight at most.
             "nodeTaints": taints[:8],
-            # Kubernetes may give this one to each pod that asks for the resource, but not to a Job's template.
+            # Kubernetes may give this toleration to each pod that asks for the resource, but not to a Job's template.
             "tolerations": tolerations(taint for taint in pool.node_taints if taint.key == pool.resource),
         }
         return {key: value for key, value in spec.items() if value}
 
     def _flavor(self, name: str, spec: Values) -> Values:
-        """Its name ends with a digest of the fields that Kueue does not let change."""
+        """Returns a ResourceFlavor, whose name ends with a digest of the fields that Kueue does not let change."""
         if packs(self._pools):
             spec = spec | {"topologyName": TOPOLOGY}
         fixed = json.dumps([spec.get(key) for key in ("nodeLabels", "tolerations", "topologyName")], sort_keys=True)
         return _object("ResourceFlavor", f"{name}-{hashlib.sha256(fixed.encode()).hexdigest()[:4]}", spec)
 
     def _quotas(self, flavor: Values, others: dict[str, str], resource: str = "", **quota: str) -> Values:
-        """A flavor must list every resource of its group."""
+        """Returns a flavor's quotas: `quota` for `resource`, zero for other GPU resources, and the `others`.
+
+        A flavor must list every resource of its group.
+        """
         rows = [
             {"name": name, **(quota if name == resource else {"nominalQuota": "0"})} for name in self._gpu_resources
         ]
@@ -79,7 +93,7 @@ class Queues:
         return {"name": flavor["metadata"]["name"], "resources": rows}
 
     def cohort(self) -> Values:
-        """Lends the GPUs that no team owns."""
+        """Returns the Cohort, which lends the GPUs that no team owns."""
         flavors = []
         for pool in self._pools:
             unowned = max(0, capacity(pool) - sum(team.share(pool) for team in self._teams.values()))
@@ -113,6 +127,6 @@ class Queues:
         return _object("LocalQueue", DEFAULT_QUEUE, {"clusterQueue": name}, namespace=name)
 
     def objects(self) -> list[Values]:
-        """All of them, in the order in which they are created."""
+        """Returns all the objects, in the order in which they are created."""
         queues = [make(name) for name in self._teams for make in (self.cluster_queue, self.local_queue)]
         return [self.topology, self.no_gpu_flavor, *self.flavors.values(), self.cohort(), *queues]

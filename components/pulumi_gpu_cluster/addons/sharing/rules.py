@@ -1,4 +1,4 @@
-"""Shares that the pools cannot honour, and what sharing cannot promise."""
+"""Finds shares that the pools cannot honour, and settings of Kueue that the queues cannot work with."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -17,6 +17,7 @@ _NEWEST_CHECKED = (0, 19)
 
 
 def share_problems(pools: Sequence[GpuPool], teams: Mapping[str, TeamSpec]) -> Iterator[Problem]:
+    """Yields the problems of sharing these pools among these teams."""
     if len(pools) > MAX_POOLS:
         yield Problem("sharing", f"Kueue can share {MAX_POOLS} pools, and there are {len(pools)}", "use fewer pools")
         return
@@ -37,10 +38,13 @@ def share_problems(pools: Sequence[GpuPool], teams: Mapping[str, TeamSpec]) -> I
             "with a pool that autoscales, sharing cannot pack small jobs on any pool: a share is then of GPUs and not "
             "of whole nodes, and may have to wait for the cloud to add a node"
         )
-        yield warn(f"{autoscaled[0].key}.nodes", message, "give every pool a fixed number of nodes to have that")
+        yield warn(
+            f"{autoscaled[0].key}.nodes", message, "give every pool a fixed number of nodes, to have jobs packed"
+        )
 
 
-def release_problems(version: str | None, helm_values: Values) -> Iterator[Problem]:
+def chart_problems(version: str | None, helm_values: Values) -> Iterator[Problem]:
+    """Yields the problems of the Kueue version and Helm values that the user has chosen."""
     minor = version_key(version or KUEUE.version)[:2]
     if minor < version_key(KUEUE.version)[:2]:
         yield Problem("sharing.version", f"the queues need Kueue {KUEUE.version} or later", "leave it out")
@@ -53,4 +57,6 @@ def release_problems(version: str | None, helm_values: Values) -> Iterator[Probl
         yield Problem(key, "this must be the text of a YAML mapping", "write it as a block, after `|`")
         return
     for setting in sorted(given.keys() & {"managedJobsNamespaceSelector", "manageJobsWithoutQueueName"}):
-        yield Problem(key, f"{setting} keeps Kueue away from drivers and from work that runs already", "leave it out")
+        yield Problem(
+            key, f"{setting} is set by the stack, to keep Kueue from stopping drivers and running work", "leave it out"
+        )

@@ -107,6 +107,7 @@ class SkyPilotKit(Component):
         self.register_outputs({"kubeconfig": self.kubeconfig, **self.summary})
 
     def _create_account(self, name: str, namespace: str, in_namespace: pulumi.ResourceOptions) -> "k8s.core.v1.Secret":
+        """Creates SkyPilot's service account with its RBAC, and returns the Secret that holds its token."""
         namespaced: Any = {"name": SKYPILOT_ACCOUNT, "namespace": namespace}
         cluster_wide: Any = {"name": f"gpu-cluster-{namespace}"}
         subjects: Any = [{"kind": "ServiceAccount", **namespaced}]
@@ -139,6 +140,7 @@ class SkyPilotKit(Component):
 
 
 def _kubeconfig(admin: str, secret: Mapping[str, str], name: str, namespace: str) -> str:
+    """Returns a kubeconfig for the administrator's cluster that logs in with the token in `secret`."""
     cluster = portable_kubeconfig(admin)["clusters"][0]["cluster"]
     cluster.pop("extensions", None)  # settings for the administrator's login plugin
     user = {"token": base64.b64decode(secret.get("token", "")).decode()}
@@ -146,6 +148,7 @@ def _kubeconfig(admin: str, secret: Mapping[str, str], name: str, namespace: str
 
 
 def _config(spec: SkyPilotKitArgs, pools: Sequence[GpuPool]) -> dict[str, Any]:
+    """Returns the content of SkyPilot's config.yaml."""
     kubernetes: dict[str, Any] = {"remote_identity": SKYPILOT_ACCOUNT}
     pod: dict[str, Any] = {}
     tolerations = tolerations_for(pools)
@@ -162,6 +165,7 @@ def _config(spec: SkyPilotKitArgs, pools: Sequence[GpuPool]) -> dict[str, Any]:
 
 
 def _task(pool: GpuPool, mirror: Mirror) -> dict[str, Any]:
+    """Returns an example task that runs on one pool."""
     pod: dict[str, Any] = {"nodeSelector": pool.node_selector}  # the accelerator alone fits any pool of its model
     task: dict[str, Any] = {"name": pool.name}
     rdma = rdma_settings(pool)

@@ -37,10 +37,14 @@ class SkyPilotAddOn(AddOn):
         if old[0].vendor != new[0].vendor:
             message = f"SkyPilot now launches on {listed(pool.name for pool in new)}. Export its kit again."
             yield Change("note", "settings-changed", "skypilot.vendor", message)
-        was = before.skypilot.privileged or any(pool.infiniband for pool in old)
-        now = after.skypilot.privileged or any(pool.infiniband for pool in new)
-        if was != now and before.skypilot.privileged != after.skypilot.privileged:
-            message = "SkyPilot's tasks may now take over their nodes." if now else "New privileged tasks are refused."
+        was_privileged = before.skypilot.privileged or any(pool.infiniband for pool in old)
+        is_privileged = after.skypilot.privileged or any(pool.infiniband for pool in new)
+        if was_privileged != is_privileged and before.skypilot.privileged != after.skypilot.privileged:
+            message = (
+                "SkyPilot's tasks may now take over their nodes."
+                if is_privileged
+                else "New privileged tasks are refused."
+            )
             yield Change("note", "access-changed", "skypilot.privileged", message)
         yield Harmless("skypilot.vendor", "skypilot.privileged")
 
@@ -50,6 +54,7 @@ def skypilot_namespace(spec: SkyPilotSpec) -> PlannedNamespace:
 
 
 def skypilot_problems(spec: SkyPilotSpec, pools: Sequence[GpuPool]) -> Iterator[Problem]:
+    """Yields the problems of `skypilot`, and a warning for each pool that SkyPilot cannot use."""
     served = spec.served(pools)
     if spec.vendor and not served:
         yield Problem("skypilot.vendor", f"no pool has whole {spec.vendor} GPUs", "leave it out")

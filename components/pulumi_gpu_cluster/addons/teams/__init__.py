@@ -1,1 +1,1 @@
-"""Teams: a namespace each, a quota on its GPUs, and its members' rights."""
+"""Teams: a namespace each, a quota on its GPUs, and its members' permissions."""

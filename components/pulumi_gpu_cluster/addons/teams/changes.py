@@ -1,4 +1,4 @@
-"""What an edit of a team disrupts. Under `sharing`, that add-on speaks of its GPUs."""
+"""What an edit of a team disrupts. With `sharing`, that add-on judges the edits of a team's GPUs."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,7 @@ from .spec import Members
 
 
 def namespace_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
+    """Yields the effects of removing a team, or of no longer creating its namespace."""
     for name, old in before.teams.items():
         new = after.teams.get(name)
         if not old.create_namespace:
@@ -18,6 +19,7 @@ def namespace_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
 
 
 def quota_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
+    """Yields the effects of adding a team, or of editing its GPU quota."""
     for name, team in after.teams.items():
         key, old = f"teams.{name}", before.teams.get(name)
         if not old and not team.create_namespace:
@@ -42,6 +44,7 @@ def _quota_change(key: str, edited_key: str, had: dict[str, int], has: dict[str,
 
 
 def access_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
+    """Yields the effects of editing a team's members, or whether its pods may be privileged."""
     for name, new in after.teams.items():
         key, old = f"teams.{name}", before.teams.get(name)
         keys = keys_under(key, "members", "members.*", "privileged")
@@ -60,6 +63,6 @@ def access_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
         had, has = old.members or Members(), new.members or Members()
         gone = sorted({*had.groups} - {*has.groups} | {*had.users} - {*has.users})
         if gone:
-            message = f"The team is closed to {listed(gone)}. Their work keeps running."
+            message = f"Access to the team ends for {listed(gone)}. Their work keeps running."
             yield Change("note", "access-changed", f"{key}.members", message)
         yield Harmless(*keys)

@@ -43,13 +43,13 @@ class TeamSummary(TypedDict):
     quota: dict[str, int]
     """By extended resource, the most devices that the team may hold or, with `sharing`, its share."""
     serviceAccount: NotRequired[str]
-    """The account that has the members' rights, with `members` or `sharing`."""
+    """The account that has the members' permissions, with `members` or `sharing`."""
     imagePullSecret: NotRequired[str]
     """The name of the Secret with the registries' logins, if there are any."""
 
 
 class Team(Component):
-    """Creates a team's namespace, GPU ResourceQuota, members' rights and image pull Secret.
+    """Creates a team's namespace, GPU ResourceQuota, members' permissions and image pull Secret.
 
     With `create_namespace=False` the namespace must exist first.
     """

@@ -10,7 +10,7 @@ from . import changes, rules
 
 
 class TeamsAddOn(AddOn):
-    """Gives each entry of `teams` its namespace, its quota and its members' rights."""
+    """Gives each entry of `teams` its namespace, its quota and its members' permissions."""
 
     key = "teams"
     stage = Stage.BEFORE_POOLS

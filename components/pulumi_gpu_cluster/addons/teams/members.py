@@ -1,4 +1,4 @@
-"""The rights of a team's members, and the account that has the same."""
+"""The RBAC of a team's members, and of the service account that has the same permissions."""
 
 from typing import Any
 
@@ -23,6 +23,7 @@ _CAPACITY = [
 
 
 def subjects_of(namespace: str, members: Members) -> Any:
+    """Returns the RBAC subjects of a team: its service account, groups and users."""
     return [
         {"kind": "ServiceAccount", "name": TEAM_ACCOUNT, "namespace": namespace},
         *({"api_group": RBAC_GROUP, "kind": "Group", "name": group} for group in sorted(set(members.groups))),
@@ -33,7 +34,10 @@ def subjects_of(namespace: str, members: Members) -> Any:
 def admit_members(
     parent: Component, name: str, namespace: str, members: Members, after: pulumi.Resource
 ) -> pulumi.CustomResource:
-    """Returns the binding that lets them run work. `edit` has no right over quotas, queues, roles or the namespace."""
+    """Creates the team's account and grants the members' permissions. Returns the binding that lets them run work.
+
+    The `edit` role gives no permission to change quotas, queues, roles or the namespace.
+    """
     options = parent.child(depends_on=[after], protect=False)
     k8s.core.v1.ServiceAccount(
         f"{name}-account",

@@ -44,13 +44,13 @@ BASELINE_WITH_IPC_LOCK = {
     ),
     "set an unsafe sysctl": f"variables.contexts.all(s, s.?sysctls.orValue([]).all(each, each.name in {_SYSCTLS}))",
 }
-"""Pod Security's `baseline` level forbids IPC_LOCK, which InfiniBand needs, and takes no exception."""
+"""Pod Security's `baseline` rules, except that they allow IPC_LOCK, which InfiniBand needs."""
 
 
 def restrict_pods(
     parent: Component, name: str, namespace: str, after: list[pulumi.Resource], *, privileged: bool, infiniband: bool
 ) -> pulumi.Resource:
-    """Sets the namespace's Pod Security level. Returns what puts it in force."""
+    """Sets the namespace's Pod Security level. Returns the resource that puts the level in force."""
     if infiniband and not privileged:
         rules = {
             f"a pod may not {deed}, unless teams.{namespace}.privileged is true": expression

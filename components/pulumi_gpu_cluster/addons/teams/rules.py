@@ -1,4 +1,4 @@
-"""Teams that cannot work or would surprise."""
+"""Finds settings of a team that cannot work, or that would surprise."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,10 @@ _BUILT_IN_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-leas
 
 
 def absent_namespaces(stack: StackSpec) -> Iterator[Problem]:
-    """Only warnings: on a cluster that is already up, the namespace may have been created since."""
+    """Warns of each team whose namespace a new cluster would lack.
+
+    These are only warnings: on a cluster that is already up, the namespace may have been created since.
+    """
     if stack.cluster.predates_stack:
         return
     present = set(_BUILT_IN_NAMESPACES)
@@ -26,6 +29,7 @@ def absent_namespaces(stack: StackSpec) -> Iterator[Problem]:
 
 
 def team_problems(name: str, team: TeamSpec, pools: PoolIndex, sharing: bool) -> Iterator[Problem]:
+    """Yields the problems that show in a team's own settings and the pools."""
     key = f"teams.{name}"
     by_pool = {"gpus": team.gpus, "borrow": team.borrow or {}}
     unknown = [(field, pool) for field, counts in by_pool.items() for pool in counts if pool not in pools.by_name]
@@ -65,6 +69,7 @@ def _quota_problems(key: str, team: TeamSpec, pools: PoolIndex, sharing: bool) -
 
 
 def access_problems(name: str, team: TeamSpec, stack: StackSpec) -> Iterator[Problem]:
+    """Yields the problems of a team's borrowing, members and privileges, which depend on the rest of the stack."""
     key = f"teams.{name}"
     if "borrow" in team.model_fields_set and team.borrow != {} and not stack.sharing:
         yield warn(f"{key}.borrow", "nothing is lent without sharing", "set `sharing: true`, or leave this out")
@@ -74,7 +79,7 @@ def access_problems(name: str, team: TeamSpec, stack: StackSpec) -> Iterator[Pro
         yield from stack.cluster.cloud_definition.member_problems(stack.cluster, f"{key}.members", team.members)
     if not stack.sharing and not team.privileged and any(pool.infiniband for pool in stack.pools.values()):
         yield from admission_policy_problems(f"{key}.members", stack.cluster.version)
-    is_skypilots = name == stack.skypilot.namespace and stack.skypilot_pools
-    if is_skypilots and team.privileged != stack.skypilot.privileged:
+    is_skypilot_namespace = name == stack.skypilot.namespace and stack.skypilot_pools
+    if is_skypilot_namespace and team.privileged != stack.skypilot.privileged:
         message = "this is SkyPilot's namespace, and skypilot.privileged says otherwise"
         yield Problem(f"{key}.privileged", message, "give the two the same value")

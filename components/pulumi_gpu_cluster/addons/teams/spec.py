@@ -15,7 +15,7 @@ from ..metering.spec import Budget
 
 
 def _not_built_in(name: str) -> str:
-    """`system:authenticated`, for one, would make every pod of the cluster a member."""
+    """Refuses Kubernetes' own groups and users. `system:authenticated` would make every pod of the cluster a member."""
     if name.startswith("system:") and not name.startswith(("system:serviceaccount:", "system:serviceaccounts:")):
         raise InvalidValue(f"{shown(name)} is Kubernetes' own", "name a group or user of your identity provider")
     return name
@@ -56,7 +56,7 @@ class TeamSpec(Model):
     """The most GPU time that the team may use in a day, week or month. The meter enforces it."""
 
     def has_members(self, sharing: bool) -> bool:
-        """Whether it gets an account, rights and a Pod Security level."""
+        """Returns whether the team gets an account, RBAC and a Pod Security level."""
         return sharing or self.members is not None
 
     def share(self, pool: GpuPool) -> int:
@@ -67,11 +67,11 @@ class TeamSpec(Model):
         return min(self.gpus.get(pool.name, 0), affordable) if self.gpus else affordable
 
     def borrowing_limit(self, pool: GpuPool) -> int | None:
-        """The devices of one pool that it may hold beyond its share; None for all that are idle."""
+        """The devices of one pool that the team may hold beyond its share; None for all that are idle."""
         return None if self.borrow is None else self.borrow.get(pool.name, 0)
 
     def quota(self, pools: Sequence[GpuPool]) -> dict[str, int]:
-        """Devices by resource. Kubernetes leaves a resource that a quota omits unlimited, so all are listed."""
+        """The team's devices by resource. Every resource is listed, as one that a quota omits is unlimited."""
         closed = {resource: 0 for pool in pools for resource in _possible_resources(pool)}
         return dict(sorted((closed | self.granted(PoolIndex(pools))).items()))
 
@@ -89,6 +89,9 @@ class TeamSpec(Model):
 
 
 def _possible_resources(pool: GpuPool) -> set[str]:
-    """Also what its nodes offer before or between partitionings; under mixed naming a whole AMD GPU is spx_nps1."""
+    """Returns every resource name that a pool's nodes may offer, also before or between partitionings.
+
+    Under mixed naming, a whole AMD GPU is `spx_nps1`.
+    """
     modes = (row.resource or f"amd.com/{row.name.replace('-', '_')}" for row in pool.model.partitions)
     return {pool.resource, pool.vendor.resource, pool.model.resource or pool.resource, *modes}

@@ -30,6 +30,7 @@ def _serve_metrics(meter: Meter) -> None:
 
 
 def _try_round(meter: Meter) -> None:
+    """Runs a round, and only logs a failure that a later round may not meet."""
     try:
         meter.run_round(time.time())
     except (RequestFailed, UnknownFormat) as error:
@@ -37,7 +38,7 @@ def _try_round(meter: Meter) -> None:
 
 
 def _exit_with_thread(failure: threading.ExceptHookArgs) -> None:
-    """Without its watch, the meter would count pods that have long gone."""
+    """Ends the process when a thread crashes. Without its watch, the meter would count pods that have long gone."""
     threading.__excepthook__(failure)
     os._exit(1)
 
@@ -58,7 +59,7 @@ def main() -> None:
     _serve_metrics(meter)  # the open port makes the pod ready
     while not stopping.wait(ROUND_SECONDS):
         _try_round(meter)
-    time.sleep(LAG_SECONDS + 1)  # to count past the moment from which its successor has watched
+    time.sleep(LAG_SECONDS + 1)  # so that the last round counts past the moment when the next pod began to watch
     _try_round(meter)
 
 

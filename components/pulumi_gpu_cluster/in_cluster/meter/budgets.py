@@ -29,12 +29,12 @@ class Standing(NamedTuple):
 
 
 def budget_days(today: date) -> list[date]:
-    """The days of this week and this month."""
+    """Returns the days of this week and of this month, up to today."""
     return days_from(min(bounds("week", today)[0], bounds("month", today)[0]), today)
 
 
 def standings(settings: Settings, days: Mapping[str, Day], today: date) -> dict[str, list[Standing]]:
-    """By team, for those that have a budget."""
+    """Returns the use against each limit, by team, for the teams that have a budget."""
     return {
         team: [_standing(team, limit, days, today) for limit in governed["limits"]]
         for team, governed in settings["governed"].items()
@@ -50,6 +50,7 @@ def _standing(team: str, limit: Limit, days: Mapping[str, Day], today: date) -> 
 
 
 def holds(settings: Settings, budgets: Mapping[str, list[Standing]], now: float) -> dict[str, Hold]:
+    """Returns the hold that each namespace should have now. A namespace that is free has no entry."""
     zone, schedule = ZoneInfo(settings["timeZone"]), settings["workingHours"]
     opening = next_opening(schedule, now, zone) if schedule else None
     found: dict[str, Hold] = {}

@@ -14,7 +14,10 @@ from .settings import PoolRates, Settings
 def count(
     ledger: Ledger, settings: Settings, pods: Sequence[Pod], nodes: Sequence[Node], until: int, complete_since: int
 ) -> None:
-    """Counts on from where the ledger ends. Before `complete_since`, pods may be missing, which is recorded."""
+    """Adds to the ledger the use from where the ledger ends up to `until`.
+
+    Before `complete_since` the watches may have missed pods, so that time is recorded as a gap.
+    """
     pools = settings["pools"]
     for date, start, end in split_at_midnight(ledger["countedUntil"], until, ZoneInfo(settings["timeZone"])):
         day = ledger["days"].setdefault(date.isoformat(), {"nodes": {}, "held": {}, "gaps": []})
@@ -36,7 +39,7 @@ def count(
 
 
 def holdings(settings: Settings, pods: Sequence[Pod], nodes: Sequence[Node]) -> Iterator[tuple[str, Pod, Node, float]]:
-    """Each pod on a node of a pool, with its team and the share of the node's GPUs that it asks for."""
+    """Yields each GPU pod's team, the pod, its node, and the share of the node's GPUs that it asks for."""
     teams, by_name = set(settings["teams"]), defaultdict(list)
     for node in nodes:  # a new node may take the name of one that has gone
         if node.pool in settings["pools"]:
@@ -50,12 +53,14 @@ def holdings(settings: Settings, pods: Sequence[Pod], nodes: Sequence[Node]) -> 
 
 
 def _overlap(start: float, end: float, *lifetimes: Lifetime) -> float:
+    """Returns the seconds between `start` and `end` that lie within all the lifetimes."""
     for each in lifetimes:
         start, end = max(start, each.start), min(end, each.end or 0)
     return max(0, end - start)
 
 
 def _add(rows: dict[str, Amounts], key: str, rates: PoolRates, node_seconds: float) -> None:
+    """Adds the GPU-hours, VRAM-GB-hours and cost of `node_seconds` to one row."""
     if node_seconds:
         added = [rate * node_seconds / 3600 for rate in (rates["gpus"], rates["vramGb"], rates["usd"])]
         rows[key] = total([added, rows[key]] if key in rows else [added])

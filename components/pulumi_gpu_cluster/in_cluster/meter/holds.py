@@ -15,7 +15,7 @@ _ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget", "Finish
 
 
 class Client(Protocol):
-    """What lifting a hold needs. The stack lifts one with a client of its own, when it takes the meter away."""
+    """The calls that lifting a hold needs. The stack uses its own client for them when it removes the meter."""
 
     def get(self, path: str) -> Object | None: ...
     def list(self, path: str, *, labelSelector: str) -> Iterator[Object]: ...
@@ -33,7 +33,10 @@ class Namespace:
         self._jobs = f"/apis/batch/v1/namespaces/{name}/jobs"
 
     def hold(self, api: Api, hold: Hold, resources: set[str], pods: Sequence[Pod]) -> None:
-        """`pods` are the namespace's unfinished ones that ask for any of the GPU `resources`."""
+        """Keeps new GPU work from starting, and ends running GPU work if the hold drains.
+
+        `pods` are the namespace's unfinished pods that ask for any of the GPU `resources`.
+        """
         if self._queued:  # with a quota, Kueue would admit work that gets no pod, and keep GPUs for it
             self._stop_queue(api, "; ".join(hold["reasons"].values()))
             self._delete_quotas(api, QUOTAS)
@@ -51,7 +54,8 @@ class Namespace:
         if self._queued:
             self._requeue_workloads(api, resources)
 
-    def release(self, api: Client) -> None:
+    def lift_hold(self, api: Client) -> None:
+        """Deletes the meter's quotas, and resumes the Jobs, Workloads and queue that the meter paused."""
         self._delete_quotas(api, QUOTAS)
         for job in list(api.list(self._jobs, labelSelector=HELD)):
             _mark(api, self._jobs, job, None, suspend=False)
@@ -68,7 +72,10 @@ class Namespace:
             api.delete(f"{self._quotas}/{name}")
 
     def _stop_queue(self, api: Api, reason: str) -> None:
-        """Not the LocalQueue, which would let new work past. One that an administrator has stopped stays theirs."""
+        """Stops the team's ClusterQueue, unless an administrator has stopped it already.
+
+        Stopping the LocalQueue instead would let new work past.
+        """
         queue = api.get(self._queue)
         if not queue:
             return
@@ -77,20 +84,23 @@ class Namespace:
             api.patch(self._queue, {"metadata": {"annotations": {HELD: reason}}, "spec": {"stopPolicy": "Hold"}})
 
     def _suspend_jobs(self, api: Api, resources: set[str], spared: set[str]) -> set[str]:
-        """Returns the uids of the GPU Jobs. A suspended one counts no failure, and its deadline does not run."""
+        """Suspends the GPU Jobs that are neither spared nor queued by Kueue, and returns the uids of all GPU Jobs.
+
+        A suspended Job counts no failure, and its deadline does not run.
+        """
         uids = set()
         for job in api.list(self._jobs):
             metadata, spec = job["metadata"], job["spec"]
             if resources.isdisjoint(requested_devices(spec["template"]["spec"])):
                 continue
             uids.add(metadata["uid"])
-            is_kueues = self._queued and _QUEUE_LABEL in metadata.get("labels", {})
-            if not (spec.get("suspend") or is_kueues or metadata["uid"] in spared or _has_ended(job)):
+            is_queued = self._queued and _QUEUE_LABEL in metadata.get("labels", {})
+            if not (spec.get("suspend") or is_queued or metadata["uid"] in spared or _has_ended(job)):
                 _mark(api, self._jobs, job, "true", suspend=True)
         return uids
 
     def _requeue_workloads(self, api: Api, resources: set[str]) -> None:
-        """Turns GPU work off until Kueue has evicted it. HoldAndDrain would end work with no GPU too."""
+        """Deactivates each GPU Workload until Kueue has evicted it. HoldAndDrain would end work with no GPU too."""
         for workload in api.list(self._workloads):
             admission = workload.get("status", {}).get("admission", {})
             used = {name for each in admission.get("podSetAssignments", ()) for name in each.get("resourceUsage", ())}
@@ -107,6 +117,7 @@ def _quota(name: str, reason: str, resources: set[str]) -> Object:
 
 
 def _mark(api: Client, collection: str, item: Object, label: str | None, **spec: bool) -> None:
+    """Changes an object's spec, and sets or removes the label that says that the meter paused it."""
     api.patch(f"{collection}/{item['metadata']['name']}", {"metadata": {"labels": {HELD: label}}, "spec": spec})
 
 

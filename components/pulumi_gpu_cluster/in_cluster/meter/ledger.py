@@ -14,13 +14,13 @@ from .names import CONFIG_MAPS, DAY_LABEL, LEDGER
 from .periods import DAY, first_of_month
 
 FORMAT = 2
-"""Raise it with any change to what is stored, and have `upgraded` migrate. Format 1 had no number, and no imports."""
+"""The stored format's version. Raise it with any change, and migrate in `upgraded`. Format 1 stored no number."""
 KEPT_MONTHS = 13
-"""Whole months, before the current one."""
+"""How many whole months are kept before the current one."""
 MAX_ROWS = 1000
-"""Teams times pools. A day then takes 125 kB at most, and the open days fit in a ConfigMap."""
+"""The most rows in a day, as teams times pools. A day then takes up to 125 kB, and the open days fit in a ConfigMap."""
 MAX_GAPS = 50
-"""In one day. Further ones lengthen the last."""
+"""The most gaps recorded in one day. A further gap lengthens the last one."""
 STALLED_SECONDS = 120
 """A ledger that is further behind than this has no working meter."""
 
@@ -32,24 +32,24 @@ class Day(TypedDict):
     """One day of the ledger."""
 
     nodes: dict[str, Amounts]
-    """By pool, all that its nodes had, held or not."""
+    """The capacity of each pool's nodes, whether pods held it or not."""
     held: dict[str, dict[str, Amounts]]
-    """By pool and team."""
+    """What pods held, by pool and team."""
     gaps: list[list[int]]
-    """When no meter watched. What was deleted in a gap is missing from the day."""
+    """The start and end of each time when no meter watched. What was deleted in a gap is missing from the day."""
 
 
 class Hold(TypedDict):
     """Why a namespace may start no GPU work."""
 
     reasons: dict[str, str]
-    """In words, by cause."""
+    """A sentence for each cause of the hold."""
     drains: bool
     """Whether running work ends too."""
 
 
 class Ledger(TypedDict):
-    """The part that still changes."""
+    """The part of the ledger that still changes: the open days, and the holds."""
 
     format: int
     """The version of the format of this ConfigMap, and of all the days."""
@@ -57,9 +57,9 @@ class Ledger(TypedDict):
     countedUntil: int
     days: dict[str, Day]
     holds: dict[str, Hold]
-    """By namespace."""
+    """The holds in force, by namespace."""
     failures: dict[str, str]
-    """For some namespaces in which a hold could not be set or lifted, why not."""
+    """The error for each namespace in which a hold could not be set or lifted, for ten namespaces at most."""
 
 
 class UnknownFormat(Exception):
@@ -71,22 +71,24 @@ def new_ledger(time_zone: str, now: int) -> Ledger:
 
 
 def upgraded(stored: Ledger) -> Ledger:
-    """The ledger in today's format. Raises UnknownFormat."""
+    """Returns a stored ledger in the current format. Raises UnknownFormat."""
     if stored.get("format", 1) > FORMAT:
         raise UnknownFormat(f"the ledger has format {stored['format']}, and this release reads up to {FORMAT}")
     return {**stored, "format": FORMAT}
 
 
 def imported_name(day: date | str) -> str:
+    """Returns the name of the ConfigMap that holds an imported day."""
     return f"{LEDGER}-{day}-imported"
 
 
 def total(amounts: Iterable[Amounts]) -> Amounts:
+    """Adds up amounts, measure by measure."""
     return [round(sum(column), 9) for column in zip([0.0, 0.0, 0.0], *amounts, strict=True)]
 
 
 def merged(own: Mapping[str, Day], imported: Mapping[str, Day]) -> dict[str, Day]:
-    """The days of two ledgers, in the order of their dates. A day that both have is their sum."""
+    """Returns the days of two ledgers, in the order of their dates. A day that both have is their sum."""
     days = {**imported, **own}
     for name in own.keys() & imported.keys():
         one, other = own[name], imported[name]
@@ -104,11 +106,12 @@ def _sum(one: dict[str, Amounts], other: dict[str, Amounts]) -> dict[str, Amount
 
 
 def encode(value: object) -> dict[str, str]:
-    """A ConfigMap's `data`."""
+    """Returns a ConfigMap's `data` that holds `value` as JSON."""
     return {"json": json.dumps(value, separators=(",", ":"))}
 
 
 def decode(config_map: Object) -> Any:
+    """Returns the value that `encode` put into a ConfigMap."""
     return json.loads(config_map["data"]["json"])
 
 
@@ -126,7 +129,7 @@ class Store:
         return upgraded(decode(found)) if found else None
 
     def save(self, ledger: Ledger) -> bool:
-        """False if another meter has written since `load`."""
+        """Writes the ledger. Returns False if another meter has written since `load`."""
         metadata = {"name": LEDGER, "resourceVersion": self._version}
         return self._api.save(CONFIG_MAPS, {"metadata": metadata, "data": encode(ledger)})
 
@@ -145,7 +148,7 @@ class Store:
                     self._api.delete(f"{CONFIG_MAPS}/{metadata['name']}")
 
     def days(self, ledger: Ledger, wanted: Sequence[date]) -> dict[str, Day]:
-        """The ledger's days and the wanted ones. A past or imported day never changes, so it is fetched once."""
+        """Returns the open days and the wanted days. A past or imported day never changes, so it is fetched once."""
         past = [day for day in wanted if day < _first_open_day(ledger) and day.isoformat() not in ledger["days"]]
         own, imported = {day: f"{LEDGER}-{day}" for day in past}, {day: imported_name(day) for day in wanted}
         names = [*own.values(), *imported.values()]
@@ -161,5 +164,8 @@ class Store:
 
 
 def _first_open_day(ledger: Ledger) -> date:
-    """Earlier days have ended in every time zone, so that no edit of `timeZone` opens one again."""
+    """Returns the first day that may still change.
+
+    Earlier days have ended in every time zone, so that no edit of `timeZone` opens one again.
+    """
     return datetime.fromtimestamp(ledger["countedUntil"], UTC).date() - DAY

@@ -2,14 +2,14 @@
 
 NAMESPACE = "gpu-cluster-metering"
 NAME = "gpu-cluster-meter"
-"""Of the meter's Deployment, account and roles."""
+"""The name of the meter's Deployment, account and roles."""
 LABELS = {"app.kubernetes.io/name": NAME}
 CONFIG_MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
 SETTINGS, LEDGER = "settings", "ledger"
 IMPORTED = "imported"
 """The ConfigMap that records which file's days were imported."""
 DAY_LABEL = "pulumi-gpu-cluster/ledger-day"
-"""On each ConfigMap that holds a past day, with its date."""
+"""The label on each ConfigMap that holds a past day. Its value is the date."""
 
 BUDGET_SPENT, AFTER_HOURS = "gpu-budget-spent", "outside-working-hours"
 """The causes of a hold. Each names a ResourceQuota, and so appears in the refusal of a pod."""

@@ -49,6 +49,7 @@ def read_node(item: Object) -> Node:
 
 
 def read_pod(item: Object) -> Pod | None:
+    """Returns the fields that the meter needs, or None for a pod that asks for no device."""
     metadata, spec, status = item["metadata"], item["spec"], item["status"]
     devices = requested_devices(spec)
     if not devices:
@@ -66,23 +67,29 @@ def read_pod(item: Object) -> Pod | None:
 
 
 def seconds(timestamp: str) -> float:
+    """Converts a Kubernetes timestamp to seconds since the epoch."""
     return datetime.fromisoformat(timestamp).timestamp()
 
 
 def _bound_at(pod: Object) -> float:
+    """Returns when a pod got its node."""
     conditions = [each for each in pod["status"].get("conditions", ()) if each["type"] == "PodScheduled"]
     stamps = [pod["status"].get("startTime"), *(each.get("lastTransitionTime") for each in conditions)]
     return seconds(min(filter(None, stamps), default=pod["metadata"]["creationTimestamp"]))
 
 
 def _finished_at(status: Object) -> float | None:
+    """Returns when a pod's last container ended, or None if its status does not say."""
     containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
     stamps = [each.get("state", {}).get("terminated", {}).get("finishedAt") for each in containers]
     return max(map(seconds, filter(None, stamps)), default=None)
 
 
 def requested_devices(spec: Object) -> dict[str, int]:
-    """As the scheduler counts: init containers run one at a time, and sidecars beside all that follows them."""
+    """Returns the devices that a pod needs, by resource, as the scheduler counts them.
+
+    Init containers run one at a time, and a sidecar runs beside all the containers that follow it.
+    """
     running, peak = Counter[str](), Counter[str]()
     for container in spec.get("initContainers", ()):
         if container.get("restartPolicy") == "Always":
@@ -100,6 +107,9 @@ def _devices_of(container: Object) -> Counter[str]:
 
 
 def _whole_devices(quantities: dict[str, str]) -> Counter[str]:
-    """Kubernetes writes 1000 as 1k. Any other suffix is on an amount that no GPUs come in."""
+    """Returns the extended resources among `quantities`, as whole numbers.
+
+    Kubernetes writes 1000 as 1k. An amount with any other suffix is no count of GPUs, and is left out.
+    """
     counts = {sys.intern(name): text.replace("k", "000") for name, text in quantities.items() if "/" in name}
     return Counter({name: int(text) for name, text in counts.items() if text.isdigit()})

@@ -14,7 +14,7 @@ def date_at(moment: float, zone: ZoneInfo) -> date:
 
 
 def moment_of(day: date, zone: ZoneInfo, minutes: int = 0) -> int:
-    """When the clock shows so many minutes after that day's midnight."""
+    """Returns the moment at which the clock shows `minutes` after that day's midnight."""
     return int((datetime.combine(day, time(), zone) + timedelta(minutes=minutes)).timestamp())
 
 
@@ -23,6 +23,7 @@ def clock_text(moment: float, zone: ZoneInfo) -> str:
 
 
 def split_at_midnight(start: int, end: int, zone: ZoneInfo) -> Iterator[tuple[date, int, int]]:
+    """Yields the date, start and end of each day's part of a span of time."""
     while start < end:
         day = date_at(start, zone)
         midnight = min(end, moment_of(day + DAY, zone))
@@ -31,7 +32,7 @@ def split_at_midnight(start: int, end: int, zone: ZoneInfo) -> Iterator[tuple[da
 
 
 def days_from(first: date, last: date) -> list[date]:
-    """Both included."""
+    """Returns the days from `first` to `last`, both included."""
     return [first + index * DAY for index in range((last - first).days + 1)]
 
 
@@ -41,7 +42,7 @@ def first_of_month(day: date, months_later: int = 0) -> date:
 
 
 def bounds(period: Period, day: date) -> tuple[date, date]:
-    """The first day of the period that has this day, and of the next one. A week starts on Monday."""
+    """Returns the first day of the period that includes `day`, and of the next period. A week starts on Monday."""
     if period == "month":
         return first_of_month(day), first_of_month(day, 1)
     if period == "week":
@@ -51,7 +52,7 @@ def bounds(period: Period, day: date) -> tuple[date, date]:
 
 
 def next_opening(schedule: Schedule, now: float, zone: ZoneInfo) -> int | None:
-    """When working hours start again; None during them."""
+    """Returns when working hours start again, or None during working hours."""
     today, start, end = date_at(now, zone), schedule["start"], schedule["end"]
     if end < start:
         end += 24 * 60

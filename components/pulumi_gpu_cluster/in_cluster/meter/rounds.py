@@ -19,12 +19,13 @@ from .settings import Settings
 from .watch import Lifetimes
 
 LAG_SECONDS = 5
-"""Counting stays this far behind, so that word of a pod's start or end arrives before that moment is counted."""
+"""Counting stays this far behind, so that the event of a pod's start or end arrives before that moment is counted."""
 HANDOVER_SECONDS = LAG_SECONDS + 3 * ROUND_SECONDS
 """While the ledger is younger than this, another meter may be at work that has seen what this one has not."""
 RECHECK_SECONDS = 60
 """How often a namespace that should be free is searched for a hold, which another meter may have left."""
-_MOST_AT_ONCE = 86_400  # so that the days of a long outage are closed as they are counted
+_MAX_STEP_SECONDS = 86_400
+"""The longest span that is counted in one write, so that the days of a long outage are closed as they are counted."""
 
 
 class Meter:
@@ -32,12 +33,15 @@ class Meter:
 
     def __init__(self, api: Api, pods: Lifetimes[Pod], nodes: Lifetimes[Node]) -> None:
         self._api, self._store, self._pods, self._nodes = api, Store(api), pods, nodes
-        self._released_at: dict[str, float] = {}
+        self._lifted_at: dict[str, float] = {}
         self.metrics = ""
-        """Empty until a round has succeeded."""
+        """The text that Prometheus scrapes. Empty until a round has succeeded."""
 
     def run_round(self, now: float) -> None:
-        """Does nothing while a watch is broken. Raises RequestFailed or UnknownFormat."""
+        """Counts up to `now`, sets and lifts holds, and renews the metrics.
+
+        Does nothing while a watch is broken. Raises RequestFailed or UnknownFormat.
+        """
         complete_since = max(self._pods.complete_since, self._nodes.complete_since)
         found = self._api.get(f"{CONFIG_MAPS}/{SETTINGS}")
         if complete_since == inf or not found:
@@ -51,8 +55,8 @@ class Meter:
             self._store.close_days(ledger)
             is_my_turn = stored_until >= since or now - stored_until > HANDOVER_SECONDS
             if is_my_turn:
-                count(ledger, settings, pods, nodes, min(until, stored_until + _MOST_AT_ONCE), since)
-            if stored_until + _MOST_AT_ONCE >= until:
+                count(ledger, settings, pods, nodes, min(until, stored_until + _MAX_STEP_SECONDS), since)
+            if stored_until + _MAX_STEP_SECONDS >= until:
                 break
             self._store.save(ledger)
         today = date_at(now, ZoneInfo(settings["timeZone"]))
@@ -65,6 +69,7 @@ class Meter:
         self.metrics = exposition(settings, ledger, standings, pods, nodes)
 
     def _enforce(self, ledger: Ledger, settings: Settings, holds: dict[str, Hold], pods: list[Pod], now: float) -> None:
+        """Sets or lifts the hold of each governed namespace, and records the holds and failures in the ledger."""
         resources = {rates["resource"] for rates in settings["pools"].values()}
         gpu_pods, failures = defaultdict(list), {}
         for pod in pods:
@@ -73,14 +78,14 @@ class Meter:
         for name, governed in settings["governed"].items():
             namespace, hold = Namespace(name, governed["queued"]), holds.get(name)
             if hold != ledger["holds"].get(name):
-                logging.info("%s: %s", name, "; ".join(hold["reasons"].values()) if hold else "released")
+                logging.info("%s: %s", name, "; ".join(hold["reasons"].values()) if hold else "hold lifted")
             try:
                 if hold:
-                    self._released_at.pop(name, None)
+                    self._lifted_at.pop(name, None)
                     namespace.hold(self._api, hold, resources, gpu_pods[name])
-                elif name in ledger["holds"] or now - self._released_at.get(name, 0) > RECHECK_SECONDS:
-                    namespace.release(self._api)
-                    self._released_at[name] = now
+                elif name in ledger["holds"] or now - self._lifted_at.get(name, 0) > RECHECK_SECONDS:
+                    namespace.lift_hold(self._api)
+                    self._lifted_at[name] = now
             except RequestFailed as error:  # the other namespaces must not wait for this one
                 logging.warning("%s: %s", name, error)
                 failures[name] = str(error)

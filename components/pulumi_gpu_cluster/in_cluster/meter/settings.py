@@ -13,12 +13,12 @@ class PoolRates(TypedDict):
 
     resource: str
     devices: int
-    """How many of `resource` it offers: GPUs, or slices of them."""
+    """How many of `resource` a node offers: GPUs, or slices of them."""
     gpus: int
     vramGb: int
-    """Of all its devices together."""
+    """The memory of all a node's devices together."""
     usd: float
-    """For an hour; 0 where the price is unknown."""
+    """The price of a node for an hour; 0 where the price is unknown."""
 
 
 class Limit(TypedDict):
@@ -43,7 +43,7 @@ class Schedule(TypedDict):
     """Working hours, in minutes after midnight. An end before the start is on the next day."""
 
     days: list[int]
-    """Those on which they start, with Monday as 0."""
+    """The days on which working hours start, with Monday as 0."""
     start: int
     end: int
 

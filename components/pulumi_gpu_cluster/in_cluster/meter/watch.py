@@ -14,19 +14,19 @@ T = TypeVar("T", bound=Lifetime)
 
 
 class Lifetimes(Generic[T]):
-    """The objects of one kind. One thread updates it, and another reads it."""
+    """The lifetimes of the objects of one kind. One thread updates them, and another reads them."""
 
     def __init__(self, read: Callable[[Object], T | None]) -> None:
         self._read = read
         self._by_uid: dict[str, T] = {}
         self.complete_since = inf
-        """From when no object can have been missed; infinite while the watch is broken."""
+        """The moment since which no object can have been missed; infinite while the watch is broken."""
 
     def all(self) -> list[T]:
         return list(self._by_uid.values())
 
     def see(self, item: Object, now: float, deleted: bool = False) -> None:
-        """An object's own times count, and `now` only where it has ended without saying when."""
+        """Records an object's state. Its own timestamps count, and `now` only if it has ended without saying when."""
         metadata, seen = item["metadata"], self._read(item)
         known = self._by_uid.get(metadata["uid"])
         is_open = known is not None and known.end == inf
@@ -42,18 +42,23 @@ class Lifetimes(Generic[T]):
         self._by_uid[metadata["uid"]] = replace(seen, start=start, end=end)
 
     def end_all_but(self, uids: set[str], moment: float) -> None:
+        """Ends, at `moment`, the lifetime of each object that is not among `uids`."""
         for uid, each in self._by_uid.copy().items():
             if uid not in uids and each.end == inf:
                 self._by_uid[uid] = replace(each, end=moment)
 
     def forget_ended(self, counted_until: float) -> None:
+        """Drops the lifetimes that the ledger has counted to their end."""
         for uid, each in self._by_uid.copy().items():
             if (each.end or 0) <= counted_until:
                 del self._by_uid[uid]
 
 
 def follow(api: Api, path: str, selector: str, lifetimes: Lifetimes[T]) -> None:
-    """Never returns. A watch, unlike a list taken now and then, also shows a pod that lives for a second."""
+    """Keeps `lifetimes` up to date with the objects at `path`, and never returns.
+
+    A watch, unlike a list taken now and then, also shows a pod that lives for a second.
+    """
     lost_at = 0.0
     while True:
         try:
@@ -75,7 +80,10 @@ def follow(api: Api, path: str, selector: str, lifetimes: Lifetimes[T]) -> None:
 
 
 def _list(api: Api, path: str, selector: str, lifetimes: Lifetimes[T], lost_at: float) -> str:
-    """Returns the version to watch from. What has gone unseen is counted until the watch broke."""
+    """Reads every object, and returns the resource version to watch from.
+
+    An object that was deleted while the watch was broken is counted until `lost_at`.
+    """
     present, version = set(), ""
     for page in api.pages(path, labelSelector=selector):
         version = page["metadata"]["resourceVersion"]
