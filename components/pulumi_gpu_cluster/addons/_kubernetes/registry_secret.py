@@ -102,14 +102,20 @@ def logins_for_image(image: TextInput, logins: Logins) -> Logins:
     return {host: logins[host]} if host in logins else {}
 
 
+def pull_secret_for(
+    image: TextInput, name: str, namespace: TextInput, logins: Logins, opts: pulumi.ResourceOptions
+) -> "k8s.core.v1.Secret | None":
+    """Declares an auto-named Secret with the one login that an image needs. Returns None if it needs no login."""
+    needed = logins_for_image(image, logins)
+    return pull_secret(name, namespace, needed, opts, secret_name=None, image=image) if needed else None
+
+
 def pull_secrets_for(
     image: TextInput, name: str, namespace: TextInput, logins: Logins, opts: pulumi.ResourceOptions
 ) -> list[dict[str, Any]] | None:
-    """A pod's `imagePullSecrets`: a new Secret with the one login that its image needs, or None."""
-    needed = logins_for_image(image, logins)
-    if not needed:
-        return None
-    return [{"name": pull_secret(name, namespace, needed, opts, secret_name=None, image=image).metadata.name}]
+    """Declares the Secret of `pull_secret_for`, and returns a pod's `imagePullSecrets` that names it, or None."""
+    secret = pull_secret_for(image, name, namespace, logins, opts)
+    return [{"name": secret.metadata.name}] if secret else None
 
 
 class RegistrySecretArgs(Model):

@@ -12,11 +12,11 @@ from ...spec.pools import GpuPool
 from .._framework.context import Context, Installed
 from .._kubernetes.images import default_image
 from .._kubernetes.pods import NEVER_EVICT
-from ..sharing.queues import flavor_labels
-from ..work.pod import WorkArgs, argument_problems, pod_spec
+from ..work.components import WorkArgs, argument_problems, declare_secrets, with_outputs_escaped
 from ..worker_sizes.definition import placed_sizes
 from .once import RunsOnce, detached
-from .ranks import master_address, rank_env
+from .pod import Rendezvous, job_pod
+from .ranks import master_address
 from .rules import job_problems
 from .runs import COMPONENT_TYPE, WAIT_SECONDS, stored_jobs
 from .spec import JobSettings
@@ -63,14 +63,14 @@ class GpuJob(Component):
         # A minute more than the job's own deadline, so that Kubernetes gives the reason.
         timeout = (args.timeout_seconds or LONGEST_WAIT_SECONDS) + 60
         annotations = {WAIT_SECONDS: str(timeout)} if args.wait else {"pulumi.com/skipAwait": "true"}
-        after, env = [], {}
+        after, rendezvous = [], None
         if args.nodes:
             after.append(self._publish_ranks(name, args.namespace))
             subdomain = detached(after[0].metadata.name.future(with_unknowns=True))
-            env = rank_env(args.size, args.nodes, subdomain.apply(master_address))
-        pod = pod_spec(self, name, args, args.image or default_image(pool, args.mirror), args.command, env)
-        # All that Kueue would add. It would otherwise become the field's manager, and the next update a conflict.
-        pod |= {"nodeSelector": flavor_labels(pool, args.shared_pools), "restartPolicy": "Never"}
+            rendezvous = Rendezvous(subdomain, subdomain.apply(master_address))
+        image = args.image or default_image(pool, args.mirror)
+        secrets, escaped = declare_secrets(self, name, args, image), with_outputs_escaped(args, "command", "env")
+        pod = job_pod(escaped, args.size, image, secrets, args.shared_pools, rendezvous)
         metadata: Any = {"namespace": args.namespace, "annotations": annotations}
         spec: Any = {
             "backoffLimit": args.retries,
@@ -81,7 +81,6 @@ class GpuJob(Component):
             # With no retry, Kubernetes fails the Job when any pod fails or goes, and deletes the other pods.
             spec |= {"completionMode": "Indexed", "completions": args.nodes, "parallelism": args.nodes}
             metadata["labels"] = spec["template"]["metadata"]["labels"] = {JOB_LABEL: subdomain}
-            pod["subdomain"] = subdomain
         settings, manifest = written(args, args.size, args.namespace), {"metadata": metadata, "spec": spec}
         once = RunsOnce(name, self, settings, state, manifest, self.child(depends_on=after))
         # A secret setting makes the run's id secret, and with it all of the Output `metadata`.

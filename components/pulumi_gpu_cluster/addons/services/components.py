@@ -1,6 +1,5 @@
 """A server on a worker size, and its address inside the cluster."""
 
-from math import ceil
 from typing import Any, TypedDict
 
 import pulumi
@@ -11,14 +10,13 @@ from ...component import Component, TextInput, report_problems
 from ...spec.base import Name
 from .._framework.context import Context, Installed
 from .._kubernetes.pods import NEVER_EVICT
-from ..work.pod import WorkArgs, argument_problems, as_typed, pod_spec
+from ..work.components import WorkArgs, argument_problems, declare_secrets, with_outputs_escaped
 from ..worker_sizes.definition import placed_sizes
-from . import vllm
+from .pod import service_pod
 from .rollout import Rollout, RolloutProvider
 from .rules import is_parked, service_problems
 from .spec import ServiceSettings
-
-_PROBE_SECONDS = 10
+from .vllm import server_image
 
 
 class GpuServiceArgs(ServiceSettings, WorkArgs):
@@ -56,6 +54,9 @@ class GpuService(Component):
             [*argument_problems(name, args), *service_problems(name, args, args.size.pool, args.size.gpus)], opts
         )
         super().__init__("gpu-cluster:addons:GpuService", name, None, opts)
+        image = server_image(args, args.mirror)
+        secrets = declare_secrets(self, name, args, image)
+        escaped = with_outputs_escaped(args, "model", "command", "args", "env")
         labels, port = {SERVICE_LABEL: args.name}, args.port or VLLM_PORT
         # Pulumi's own wait would last its whole time for a server that crashes.
         annotations = {"pulumi.com/skipAwait": "true"}
@@ -68,7 +69,7 @@ class GpuService(Component):
             "progressDeadlineSeconds": args.timeout_seconds,
             "template": {
                 "metadata": {"labels": labels, "annotations": NEVER_EVICT},
-                "spec": self._pod(name, args, port),
+                "spec": service_pod(escaped, args.size, image, secrets),
             },
         }
         options = self.child(delete_before_replace=True)
@@ -83,26 +84,6 @@ class GpuService(Component):
         address = pulumi.Output.all(args.namespace, last.urn).apply(lambda known: f"{args.name}.{known[0]}.svc:{port}")
         self.summary = {"namespace": args.namespace, "address": address, "url": address.apply("http://{}".format)}
         self.register_outputs(dict(self.summary))
-
-    def _pod(self, name: str, args: GpuServiceArgs, port: int) -> Any:
-        env = {variable: {"value": value} for variable, value in vllm.tuning(args.size).items() if args.model}
-        pod = pod_spec(self, name, args, vllm.server_image(args, args.mirror), args.command, env)
-        # With links, a Service named vllm would put a URL in VLLM_PORT, of which the server dies.
-        pod |= {"enableServiceLinks": False, "automountServiceAccountToken": False}
-        (container,) = pod["containers"]
-        words = vllm.arguments(args, args.size.gpus) if args.model else args.args
-        container |= {"args": [as_typed(word) for word in words] or None, "ports": [{"containerPort": port}]}
-        if not args.model:
-            container["readinessProbe"] = {"tcpSocket": {"port": port}}
-            return pod
-        probe = {"httpGet": {"path": "/health", "port": port}, "periodSeconds": _PROBE_SECONDS, "timeoutSeconds": 5}
-        container["startupProbe"] = probe | {"failureThreshold": ceil(args.timeout_seconds / _PROBE_SECONDS)}
-        container["readinessProbe"] = probe
-        container["livenessProbe"] = probe | {"failureThreshold": 12}  # a restart costs minutes of loading
-        for cache, path in vllm.unmounted_caches(args).items():  # so that they outlast a restart of the container
-            container["volumeMounts"].append({"name": cache, "mountPath": path})
-            pod["volumes"].append({"name": cache, "emptyDir": {}})
-        return pod
 
 
 def install(context: Context) -> Installed:

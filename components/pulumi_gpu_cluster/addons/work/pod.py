@@ -1,78 +1,50 @@
-"""The pod of a job or a service."""
+"""Builds the pod of a job or a service. It imports no Pulumi, so that a command can build the same pod."""
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
 
-import pulumi
-import pulumi_kubernetes as k8s
-
-from ...component import Component, TextInput
-from ...errors import Problem
 from ...spec.base import Values
-from ...spec.secrets import SecretName, unknown_secrets
+from ...spec.inputs import OrOutput
 from .._kubernetes.pods import SHARED_MEMORY, SHARED_MEMORY_MOUNT, size_rdma, size_resources
-from .._kubernetes.registry_secret import ImagePullArgs, pull_secrets_for
-from ..worker_sizes.definition import fit_problems
 from ..worker_sizes.spec import WorkerSize
-from .spec import FromSecret, WorkSettings
+from .spec import EnvValue, FromSecret, WorkSettings
 
 
-class WorkArgs(WorkSettings, ImagePullArgs):
-    """The arguments that GpuJob and GpuService share."""
+@dataclass(frozen=True)
+class SecretNames:
+    """The names of the Secrets that a pod refers to. The caller creates them in the pod's namespace."""
 
-    size: WorkerSize
-    """Each pod's GPUs, CPU and memory, and the pool that it runs on."""
-    namespace: TextInput = "default"
-    """The namespace to run in, which must exist."""
-    secrets: Mapping[SecretName, TextInput] = {}
-    """The values that `env` may refer to. Those that it does go into a Secret."""
-
-
-def argument_problems(name: str, args: WorkArgs) -> list[Problem]:
-    """What a stack file's other rules would have found."""
-    return [
-        *fit_problems(f"{name}.size", args.size),
-        *unknown_secrets(args.secret_references(name), args.secrets, "add it to `secrets`"),
-        *args.pool_and_mirror_problems(args.size.pool),
-    ]
-
-
-def as_typed(text: TextInput) -> TextInput:
-    """The kubelet would expand $(NAME) and halve $$."""
-    if not isinstance(text, str):
-        return text.apply(lambda known: as_typed(str(known)))
-    return re.sub(r"\$(?=[$(])", "$$", text)
-
-
-def _canonical(size: WorkerSize) -> WorkerSize:
-    """With 1024Gi as 1Ti. The provider rewrites it, but not in a preview with unknowns, so a saved plan would fail."""
-    memory = size.memory or ""
-    for unit, larger, factor in (("Mi", "Gi", 1024), ("Gi", "Ti", 1024), ("M", "G", 1000), ("G", "T", 1000)):
-        if memory.endswith(unit) and (number := int(memory.removesuffix(unit))) % factor == 0:
-            memory = f"{number // factor}{larger}"
-    return size.model_copy(update={"memory": memory or None})
+    env: OrOutput[str] | None = None
+    """The Secret that has a key for each variable whose value is `{secret: name}`."""
+    image_pull: OrOutput[str] | None = None
+    """The Secret with the login for the image's registry."""
 
 
 def pod_spec(
-    parent: Component,
-    name: str,
-    args: WorkArgs,
-    image: TextInput,
-    command: Sequence[TextInput],
+    work: WorkSettings,
+    size: WorkerSize,
+    image: OrOutput[str],
+    command: Sequence[OrOutput[str]],
+    secrets: SecretNames,
     default_env: Mapping[str, Values],
-) -> Any:
-    """Declares the Secrets that the pod refers to. `default_env` has Kubernetes' entries by name, less the name."""
-    rdma = size_rdma(args.size)
-    env = {variable: {"value": value} for variable, value in (rdma["env"] if rdma else {}).items()}
-    env |= {**default_env, **_own_env(parent, name, args)}
-    claims = sorted(args.volumes.items())
+) -> Values:
+    """Returns the spec of a pod with one container on a worker size. A field that is not set is None.
+
+    Plain text in `command` and in `work.env` is escaped with `as_typed`, and any Output is passed through untouched.
+    `default_env` maps a variable's name to its `value` or `valueFrom` entry, and `work.env` overrides it.
+    """
+    rdma = size_rdma(size)
+    env: dict[str, Values] = {variable: {"value": value} for variable, value in (rdma["env"] if rdma else {}).items()}
+    env |= default_env
+    env |= {variable: _env_entry(variable, value, secrets) for variable, value in work.env.items()}
+    claims = sorted(work.volumes.items())
     container = {
         "name": "main",
         "image": image,
         "command": [as_typed(word) for word in command] or None,
         "env": [{"name": variable, **env[variable]} for variable in sorted(env)] or None,
-        "resources": size_resources(_canonical(args.size)),
+        "resources": size_resources(_with_canonical_memory(size)),
         "securityContext": {"capabilities": {"add": rdma["capabilities"]}} if rdma else None,
         "volumeMounts": [
             SHARED_MEMORY_MOUNT,
@@ -81,9 +53,9 @@ def pod_spec(
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     return {
-        "nodeSelector": args.size.pool.node_selector,
-        "tolerations": args.size.pool.tolerations or None,
-        "imagePullSecrets": pull_secrets_for(image, f"{name}-login", args.namespace, args.logins, parent.child()),
+        "nodeSelector": size.pool.node_selector,
+        "tolerations": size.pool.tolerations or None,
+        "imagePullSecrets": None if secrets.image_pull is None else [{"name": secrets.image_pull}],
         "containers": [container],
         "volumes": [
             SHARED_MEMORY,
@@ -92,17 +64,26 @@ def pod_spec(
     }
 
 
-def _own_env(parent: Component, name: str, args: WorkArgs) -> dict[str, Values]:
-    env: dict[str, Values] = {}
-    hidden: dict[str, TextInput] = {}
-    for variable, value in args.env.items():
-        if isinstance(value, FromSecret):
-            hidden[variable] = pulumi.Output.secret(args.secrets[value.secret])
-        else:
-            env[variable] = {} if value == "" else {"value": as_typed(value)}  # as the provider would rewrite it
-    if hidden:
-        metadata: Any = {"namespace": args.namespace}
-        secret = k8s.core.v1.Secret(f"{name}-env", metadata=metadata, string_data=hidden, opts=parent.child())
-        for variable in hidden:
-            env[variable] = {"valueFrom": {"secretKeyRef": {"name": secret.metadata.name, "key": variable}}}
-    return env
+def as_typed(text: OrOutput[str]) -> OrOutput[str]:
+    """Escapes plain text so that the kubelet neither expands $(NAME) nor halves $$. An Output is returned as it is."""
+    return re.sub(r"\$(?=[$(])", "$$", text) if isinstance(text, str) else text
+
+
+def _env_entry(variable: str, value: EnvValue, secrets: SecretNames) -> Values:
+    if not isinstance(value, FromSecret):
+        return {} if value == "" else {"value": as_typed(value)}  # Pulumi's provider would drop an empty value
+    if secrets.env is None:
+        raise ValueError(f"the variable {variable} is a secret, and `secrets.env` names no Secret to read it from")
+    return {"valueFrom": {"secretKeyRef": {"name": secrets.env, "key": variable}}}
+
+
+def _with_canonical_memory(size: WorkerSize) -> WorkerSize:
+    """Returns the size with its memory in the largest whole unit, such as 1Ti for 1024Gi.
+
+    Pulumi's provider does the same, but not in a preview with unknown values, so a saved plan would otherwise fail.
+    """
+    memory = size.memory or ""
+    for unit, larger, factor in (("Mi", "Gi", 1024), ("Gi", "Ti", 1024), ("M", "G", 1000), ("G", "T", 1000)):
+        if memory.endswith(unit) and (number := int(memory.removesuffix(unit))) % factor == 0:
+            memory = f"{number // factor}{larger}"
+    return size.model_copy(update={"memory": memory or None})

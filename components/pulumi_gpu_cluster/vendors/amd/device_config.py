@@ -6,7 +6,6 @@ import pulumi
 import pulumi_kubernetes as k8s
 
 from ...addons._framework.pool_rules import any_pool_problems
-from ...addons._framework.uninstall import stack_annotation
 from ...addons._kubernetes.images import mirror_problems
 from ...addons.prerequisite import NEEDS_PROMETHEUS, Need, require
 from ...catalog.charts import AMD_OPERATOR, AMD_PLUGIN_TAG, BUSYBOX

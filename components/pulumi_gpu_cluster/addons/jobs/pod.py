@@ -1,0 +1,41 @@
+"""Adds to the shared pod what a job needs. It imports no Pulumi."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...spec.base import Values
+from ...spec.inputs import OrOutput
+from ...spec.pools import GpuPool
+from ..sharing.queues import flavor_labels
+from ..work.pod import SecretNames, pod_spec
+from ..worker_sizes.spec import WorkerSize
+from .ranks import rank_env
+from .spec import JobSettings
+
+
+@dataclass(frozen=True)
+class Rendezvous:
+    """How the pods of a job with `nodes` find each other."""
+
+    subdomain: OrOutput[str]
+    """The name of the headless Service that gives each pod a DNS name."""
+    master: OrOutput[str]
+    """The first rank's DNS name, as `master_address` gives it."""
+
+
+def job_pod(
+    job: JobSettings,
+    size: WorkerSize,
+    image: OrOutput[str],
+    secrets: SecretNames,
+    shared_pools: Sequence[GpuPool] = (),
+    rendezvous: Rendezvous | None = None,
+) -> Values:
+    """Returns the spec of a job's pod. Under sharing, `shared_pools` are all the pools of the cluster."""
+    env = rank_env(size, job.nodes or 1, rendezvous.master) if rendezvous else {}
+    pod = pod_spec(job, size, image, job.command, secrets, env)
+    # Select every label that Kueue would add. Otherwise Kueue manages the field, and the next update conflicts.
+    pod |= {"nodeSelector": flavor_labels(size.pool, shared_pools), "restartPolicy": "Never"}
+    if rendezvous:
+        pod["subdomain"] = rendezvous.subdomain
+    return pod

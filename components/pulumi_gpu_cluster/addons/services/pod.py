@@ -1,0 +1,36 @@
+"""Adds to the shared pod what a service needs: its port, its probes and vLLM's settings. It imports no Pulumi."""
+
+from math import ceil
+
+from ...catalog.work import VLLM_PORT
+from ...spec.base import Values
+from ...spec.inputs import OrOutput
+from ..work.pod import SecretNames, as_typed, pod_spec
+from ..worker_sizes.spec import WorkerSize
+from . import vllm
+from .spec import ServiceSettings
+
+_PROBE_SECONDS = 10
+
+
+def service_pod(service: ServiceSettings, size: WorkerSize, image: OrOutput[str], secrets: SecretNames) -> Values:
+    """Returns the spec of a service's pod."""
+    port = service.port or VLLM_PORT
+    env = {variable: {"value": value} for variable, value in vllm.tuning(size).items() if service.model}
+    pod = pod_spec(service, size, image, service.command, secrets, env)
+    # With service links, a Service named vllm would put a URL in VLLM_PORT, which crashes the server.
+    pod |= {"enableServiceLinks": False, "automountServiceAccountToken": False}
+    (container,) = pod["containers"]
+    words = vllm.arguments(service, size.gpus) if service.model else service.args
+    container |= {"args": [as_typed(word) for word in words] or None, "ports": [{"containerPort": port}]}
+    if not service.model:
+        container["readinessProbe"] = {"tcpSocket": {"port": port}}
+        return pod
+    probe = {"httpGet": {"path": "/health", "port": port}, "periodSeconds": _PROBE_SECONDS, "timeoutSeconds": 5}
+    container["startupProbe"] = probe | {"failureThreshold": ceil(service.timeout_seconds / _PROBE_SECONDS)}
+    container["readinessProbe"] = probe
+    container["livenessProbe"] = probe | {"failureThreshold": 12}  # a restart costs minutes of loading
+    for cache, path in vllm.unmounted_caches(service).items():  # so that they outlast a restart of the container
+        container["volumeMounts"].append({"name": cache, "mountPath": path})
+        pod["volumes"].append({"name": cache, "emptyDir": {}})
+    return pod
