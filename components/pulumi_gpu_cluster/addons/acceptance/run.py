@@ -4,12 +4,11 @@ A finished pod holds no GPU and is the record of its node's result. Its name is 
 tested, so a later run tests only what is new, and picks up the pods of a run that was interrupted.
 """
 
-import time
 from contextlib import suppress
 
 from ...errors import Problem, Refusal
 from ...kube import NODES, Kube, KubeError, Object, is_terminating, label_selector, name_of
-from ...providers.waiting import pause, wait_while
+from ...providers.waiting import polls, wait_while
 from .._kubernetes.summaries import RdmaSummary
 from .plan import PAIR, Plan, node_pod, pair_pods, pod_name
 
@@ -83,17 +82,18 @@ def _test_pairs(kube: Kube, plan: Plan, fabric: RdmaSummary, nodes: list[Object]
 
 
 def _await(kube: Kube, plan: Plan, groups: list[Group], timeout: float, skip_busy: bool) -> Results:
+    if not groups:
+        return {}
     results: Results = {}
     failed: dict[str, str] = {}
-    started, running = time.monotonic(), groups
-    while running:
-        try:
+    running = groups
+    for poll in polls(timeout, POLL_SECONDS):
+        pods = None
+        with poll:
             pods = {name_of(pod): pod for pod in kube.list(plan.pods)}
-        except KubeError as error:
-            if not error.retryable or time.monotonic() - started > timeout:
-                raise
-            continue  # the client has paused between its own attempts
-        waited, unfinished = time.monotonic() - started, []
+        if pods is None:
+            continue
+        waited, unfinished = poll.waited, []
         for group in running:
             nodes, own = " and ".join(group.values()), [pods[name] for name in group if name in pods]
             reasons = [f"{why} (pod {name_of(pod)})" for pod in own if (why := _failure(pod, waited, timeout))]
@@ -108,8 +108,8 @@ def _await(kube: Kube, plan: Plan, groups: list[Group], timeout: float, skip_bus
             else:
                 unfinished.append(group)
         running = unfinished
-        if running:
-            pause(POLL_SECONDS)
+        if not running:
+            break
     if failed:
         raise Refusal(_refusal(plan, failed, groups))
     return results
@@ -183,12 +183,12 @@ def _failure(pod: Object, waited: float, timeout: float) -> str | None:
                 return f"{name}: {message if message.startswith('FAIL') else crash}"
         return f"{status.get('reason')}: {status.get('message')}"
     for condition in status.get("conditions", ()):
-        if condition.get("reason") == "Unschedulable" and waited > min(SCHEDULING_SECONDS, timeout):
+        if condition.get("reason") == "Unschedulable" and waited >= min(SCHEDULING_SECONDS, timeout):
             return f"the test needs every GPU of the node, and could not start: {condition['message']}"
     waiting = next(iter(_container_states(pod, "waiting").values()), {})
     detail = " ".join(filter(None, (waiting.get("reason"), waiting.get("message"))))
     if "InvalidImageName" in detail or "not found" in detail:
         return detail
-    if waited > timeout:
+    if waited >= timeout:
         return f"not finished after {timeout:g} s (timeoutSeconds): {detail or status['phase']}"
     return None

@@ -1,7 +1,5 @@
 """Waits until a service's pods are ready, and fails at once where waiting cannot help."""
 
-import time
-
 from pulumi import dynamic
 
 from ...diagnosis.doctor.metering import examine
@@ -9,9 +7,9 @@ from ...diagnosis.doctor.work import service_row
 from ...diagnosis.read.snapshot import Snapshot
 from ...errors import Problem, Refusal
 from ...in_cluster.meter.names import ROUND_SECONDS
-from ...kube import Kube, KubeError
+from ...kube import Kube
 from ...providers.base import Properties, RepeatedStep, changed
-from ...providers.waiting import pause
+from ...providers.waiting import polls
 
 POLL_SECONDS = 2.0
 LIFT_SECONDS = 3 * ROUND_SECONDS
@@ -35,28 +33,22 @@ class Rollout(dynamic.Resource, module="gpu-cluster", name="Rollout"):
 
 
 def await_rollout(kube: Kube, namespace: str, name: str, seconds: float) -> None:
-    started, key = time.monotonic(), f"services.{name}"
-    deadline = started + seconds
-    while True:
-        try:
+    key = f"services.{name}"
+    for poll in polls(seconds, POLL_SECONDS):
+        with poll:
             deployment = kube.get(f"/apis/apps/v1/namespaces/{namespace}/deployments/{name}")
             if not deployment:
                 raise Refusal(Problem(key, "its Deployment is gone", "run `pulumi up --refresh`"))
             cluster = Snapshot(kube)
             row, meter = service_row(cluster, deployment), examine(cluster)
-        except KubeError as error:
-            if not error.retryable or time.monotonic() > deadline:
-                raise
-        else:
             if row.state == "ready":
                 return
             hold = meter and meter.holds.get(namespace)
-            if hold and deployment["spec"]["replicas"] and time.monotonic() - started > LIFT_SECONDS:
+            if hold and deployment["spec"]["replicas"] and poll.waited > LIFT_SECONDS:
                 fix = "run `pulumi up` again once the hold has lifted, or set `wait: false`"
                 raise Refusal(Problem(key, f"it cannot start while {namespace} is held: {hold}", fix))
             fix = f"see `{row.command}`. Its pods stay, and hold any GPUs that they have, until it is removed"
             if row.state == "failing":
                 raise Refusal(Problem(key, row.message, fix))
-            if time.monotonic() > deadline:
+            if poll.is_last:
                 raise Refusal(Problem(key, f"not ready after {seconds:g} s (timeoutSeconds): {row.message}", fix))
-        pause(POLL_SECONDS)

@@ -23,11 +23,11 @@ from ...kube import (
     name_of,
     uid_of,
 )
-from ...providers.waiting import pause
+from ...providers.waiting import polls
 from ...spec.pools import POOL_LABEL
 from ...spec.taints import Taint, untolerated
 
-RELEASE_SECONDS = 120
+UNTAINT_SECONDS = 120
 """How long an outage may delay removing the taints, once the sequence has given up."""
 _REJECTIONS = ("InvalidProfileInfo", "NonExistentProfile", "ConfigMapNotPresent", "InvalidJSONInConfigMap")
 """The events after which the config manager does not try again."""
@@ -51,7 +51,7 @@ def partition_nodes(kubeconfig: str, namespace: str, want: Expectation, timeout:
         try:
             # The gate does the waiting for nodes and drivers, since it can say what stalls them.
             wait(kubeconfig, want, timeout, show_progress, sequence.can_begin, repair)
-            sequence.run(deadline)
+            sequence.run(deadline - time.monotonic())
         except Exception:
             sequence.give_up()
             raise
@@ -68,30 +68,25 @@ class _Sequence:
             return len(names) >= self._want.min_nodes and self._managers().keys() >= set(names)
         return False
 
-    def run(self, deadline: float) -> None:
-        while True:
-            try:
-                if self._advance(overdue=time.monotonic() > deadline):
+    def run(self, seconds: float) -> None:
+        for poll in polls(seconds, 1):
+            with poll:
+                if self._advance(overdue=poll.is_last):
                     return
-            except KubeError as error:
-                if not error.retryable or time.monotonic() > deadline:
-                    raise
-            pause(1)
 
     def give_up(self) -> None:
         """Removes the taints, so that the nodes can run pods in whatever mode they have."""
-        deadline = time.monotonic() + RELEASE_SECONDS
-        while True:
+        for _ in polls(UNTAINT_SECONDS, 10):
             try:
-                return self._untaint_nodes()
+                self._untaint_nodes()
+                return
             except KubeError as error:
                 if not self._started:
-                    return None
+                    return
                 untaint = f"kubectl taint node -l {POOL_LABEL}={self._want.pool} {AMD_PARTITION_TAINT['key']}-"
                 show_progress(f"cannot remove the partitioning taint ({error}); run `pulumi up` again, or `{untaint}`")
-                if not error.retryable or time.monotonic() > deadline:
-                    return None
-            pause(10)
+                if not error.retryable:
+                    return
 
     def _advance(self, overdue: bool) -> bool:
         """Takes each node's next step. True once there is none."""

@@ -1,6 +1,5 @@
 """Waits for AMD's operator to accept a DeviceConfig, which it can do before the pool has a node."""
 
-import time
 from contextlib import suppress
 
 from pulumi import contains_unknowns, dynamic
@@ -11,7 +10,7 @@ from ...diagnosis.read.objects import Pod
 from ...errors import Problem, Refusal
 from ...kube import NODES, Kube, KubeError, Object, conditions_of, label_selector, name_of, sanitize
 from ...providers.base import Properties, RepeatedStep
-from ...providers.waiting import pause
+from ...providers.waiting import polls
 from ...spec.pools import POOL_LABEL
 
 TIMEOUT_SECONDS = 300
@@ -44,7 +43,7 @@ class VerdictProvider(RepeatedStep):
 
 
 def _needs_verdict(kube: Kube, props: Properties, accepted: str | None) -> bool:
-    for _ in range(20):  # a working operator answers an edit at once, which spares an update
+    for _ in polls(5, 0.25):  # a working operator answers an edit at once, which spares an update
         config = kube.get(_path(props))
         if not config:
             return False  # the gate reports it
@@ -52,39 +51,34 @@ def _needs_verdict(kube: Kube, props: Properties, accepted: str | None) -> bool:
             return False
         if _error(config) or not config.get("status", {}).get("nodeModuleStatus"):
             break
-        pause(0.25)
     return not _has_spare_nodes(kube, props)
 
 
 def _await_acceptance(props: Properties) -> str:
     """The revision that the operator accepted; empty where the pool does not wait for it."""
-    deadline, reason = time.monotonic() + TIMEOUT_SECONDS, "it has not answered"
     with Kube(props["kubeconfig"], timeout=10) as kube:
-        while time.monotonic() < deadline:
-            try:
+        for poll in polls(TIMEOUT_SECONDS, 1):  # tries again after an outage
+            if poll.is_last:
+                break
+            with poll:
                 if _has_spare_nodes(kube, props):
                     return ""
-                accepted = _watch(kube, props, deadline)
-                if accepted:
+                if accepted := _watch(kube, props, TIMEOUT_SECONDS - poll.waited):
                     return accepted
-            except KubeError as error:
-                if not error.retryable:
-                    raise
-                reason = str(error)
-                pause(1)
+    reason = poll.outage or "it has not answered"
     message = f"AMD's operator has not accepted the DeviceConfig after {TIMEOUT_SECONDS} s: {reason}"
     fix = f"see that it runs: kubectl get deviceconfigs,pods -n {props['namespace']}"
     raise Refusal(Problem(f"pools.{props['pool']}", message, fix))
 
 
-def _watch(kube: Kube, props: Properties, deadline: float) -> str | None:
+def _watch(kube: Kube, props: Properties, seconds: float) -> str | None:
     config = kube.get(_path(props))
     is_first = not config or (config["metadata"]["generation"] == 1 and not _refusal(config))
     if config and _error(config) and not is_first:
         _force_reconcile(kube, props, config)
-    refused_since = silent_since = time.monotonic()
-    while time.monotonic() < deadline:
-        now = time.monotonic()
+    refused_since = silent_since = 0.0
+    for poll in polls(seconds, 0.25):
+        now = poll.waited
         config = kube.get(_path(props))
         refusal = _refusal(config) if config else None
         if not refusal:
@@ -98,7 +92,6 @@ def _watch(kube: Kube, props: Properties, deadline: float) -> str | None:
             silent_since = now
         elif _reconciled(config) or _error(config) or (settled and _has_finalizer(config)):  # a node error
             return _revision(config)
-        pause(0.25)
     return None
 
 
