@@ -7,6 +7,7 @@ from pulumi import contains_unknowns, dynamic
 from ..catalog.charts import Chart
 from ..component import KubeResource
 from ..kube import CRDS, Kube, Object, uid_of
+from ..kube.paths import namespace_path
 from ..providers.base import Properties, Provider
 from ..state.stored import stored_resources
 from .namespace import forget_if_unreachable, stored_namespaces
@@ -40,7 +41,7 @@ def existing_copy(kube: Kube, namespace: str, groups: Sequence[str]) -> str:
     """What shows that the cluster has a chart already, in words; empty where nothing does."""
     crds = [crd for crd in crds_of(kube, groups[:1]) if _KEPT_ANNOTATION not in crd.get("annotations", {})]
     evidence = [f"the CRD {crd['name']}" for crd in crds]
-    if kube.get(f"/api/v1/namespaces/{namespace}"):
+    if kube.get(namespace_path(namespace)):
         evidence.append(f"the namespace {namespace}")
     return ", ".join(evidence)
 
@@ -52,7 +53,7 @@ class FootprintProvider(Provider):
         if olds or contains_unknowns(news["kubeconfig"]):
             return dynamic.CheckResult(news, [])
         with Kube(news["kubeconfig"]) as kube:
-            namespace = kube.get(f"/api/v1/namespaces/{news['namespace']}")
+            namespace = kube.get(namespace_path(news["namespace"]))
             is_ours = namespace and uid_of(namespace) == news.get("storedUid")
             found = "" if is_ours else existing_copy(kube, news["namespace"], news["groups"])
         reason = f"the cluster already has {found}; set `{news['reuse']}` to use what is there, or remove it"

@@ -20,6 +20,7 @@ from ..in_cluster.meter.names import CONFIG_MAPS, LEDGER
 from ..in_cluster.meter.names import NAMESPACE as METER_NAMESPACE
 from ..kube import Kube, KubeError, labels_of, uid_of
 from ..kube.kubeconfig import merged_kubeconfig
+from ..kube.paths import namespace_path
 from ..kube.volume_claims import volume_claims
 from ..providers import waiting
 from ..providers.base import Properties, Provider, changed
@@ -73,7 +74,7 @@ class NamespaceKeeperProvider(Provider):
         if not props.get("kubeconfig"):
             return dynamic.CreateResult(props["name"], props | {"ours": False})
         with connect(props) as kube:
-            found = kube.get(f"/api/v1/namespaces/{props['name']}")
+            found = kube.get(namespace_path(props["name"]))
         ours = not found or uid_of(found) == props.get("storedUid")
         before = {_POD_SECURITY: labels_of(found).get(_POD_SECURITY)} if found and not ours else {}
         return dynamic.CreateResult(props["name"], props | {"ours": ours, "labelsBefore": json.dumps(before)})
@@ -87,7 +88,7 @@ class NamespaceKeeperProvider(Provider):
         return dynamic.UpdateResult(news | {key: olds[key] for key in ("ours", "labelsBefore") if key in olds})
 
     def delete(self, name: str, props: Properties) -> None:
-        path = f"/api/v1/namespaces/{name}"
+        path = namespace_path(name)
         try:
             with connect(props) as kube:
                 if not kube.get(path):
@@ -121,7 +122,7 @@ def _reason_to_keep(kube: Kube, name: str, *, ours: bool) -> str:
 
 def _is_in_use(kube: Kube, name: str) -> bool:
     signs = (f"resourcequotas/{TEAM_QUOTA}", f"serviceaccounts/{TEAM_ACCOUNT}", f"serviceaccounts/{SKYPILOT_ACCOUNT}")
-    return any(kube.get(f"/api/v1/namespaces/{name}/{each}") for each in signs)
+    return any(kube.get(f"{namespace_path(name)}/{each}") for each in signs)
 
 
 class _Keeper(dynamic.Resource, module="gpu-cluster", name="NamespaceKeeper"):
@@ -171,7 +172,7 @@ def _import_if_exists(access: Properties, keeper: _Keeper, namespace: str) -> pu
 
     def exists(known: Properties) -> bool:
         with suppress(KubeError), connect(known) as kube:
-            return bool(kube.get(f"/api/v1/namespaces/{namespace}"))
+            return bool(kube.get(namespace_path(namespace)))
         return False
 
     async def transform(args: pulumi.ResourceTransformArgs) -> pulumi.ResourceTransformResult | None:

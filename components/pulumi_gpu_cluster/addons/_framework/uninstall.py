@@ -10,6 +10,7 @@ from pulumi import dynamic
 from ...catalog.charts import Chart
 from ...errors import Problem, Refusal, some
 from ...kube import CRDS, Kube, KubeError, Object, annotations_of, is_terminating, name_of, namespace_of
+from ...kube.paths import namespace_path
 from ...providers.base import Properties, Provider, changed
 from ..footprint import crds_of
 from ..namespace import connect, forget_if_unreachable
@@ -37,7 +38,7 @@ def refuse_to_delete_others(
     kube: Kube, chart: Properties, is_ours: Callable[[Object], bool] = lambda _item: False
 ) -> None:
     """Raises if the chart's CRDs, hooks or namespace would take with them what neither it nor the stack created."""
-    claims = kube.list(f"/api/v1/namespaces/{chart['namespace']}/persistentvolumeclaims")
+    claims = kube.list(f"{namespace_path(chart['namespace'])}/persistentvolumeclaims")
     lost = [("persistentvolumeclaims", claim) for claim in claims]
     for kind, item in _custom_resources(kube, chart):
         is_generated = item["metadata"].get("ownerReferences") or _is_installed_by(chart, item)

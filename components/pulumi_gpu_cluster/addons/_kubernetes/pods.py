@@ -10,6 +10,8 @@ SHARED_MEMORY = {"name": "shared-memory", "emptyDir": {"medium": "Memory"}}
 SHARED_MEMORY_MOUNT = {"name": "shared-memory", "mountPath": "/dev/shm"}
 # The cluster autoscaler would otherwise evict a pod from a node that is less than half used, and training starts over.
 NEVER_EVICT = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+# Tells Pulumi's provider not to wait until the object is ready.
+SKIP_AWAIT = {"pulumi.com/skipAwait": "true"}
 # What Pod Security's `restricted` level asks of a pod, and of each of its containers.
 RESTRICTED_POD = {"runAsNonRoot": True, "runAsUser": 65534, "seccompProfile": {"type": "RuntimeDefault"}}
 RESTRICTED_CONTAINER = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}

@@ -63,7 +63,7 @@ def acceptance_problems(pool: GpuPool) -> Iterator[Problem]:
     if not tests:
         return
     key, floor = f"{pool.key}.acceptance", all_reduce_floor(pool)
-    if pool.vendor.name != "amd":
+    if pool.vendor.toolkit != "ROCm":
         yield Problem(key, f"the tests need ROCm, which {pool.model.title} does not run", "leave it out")
     elif (tests.rccl or floor is not None) and pool.devices_per_node < 2:
         yield Problem(key, "an all-reduce needs two GPUs in a node", "set `rccl: false`")
@@ -74,5 +74,5 @@ def acceptance_problems(pool: GpuPool) -> Iterator[Problem]:
     elif not pool.nodes.min:
         message = "only nodes that exist during `pulumi up` are tested, and this pool may have none"
         yield warn(key, message, "keep at least one node while you test")
-    if tests.image and pool.vendor.name == "amd":
+    if tests.image and pool.vendor.toolkit == "ROCm":
         yield from image_problems(f"{key}.image", tests.image, pool)

@@ -5,6 +5,7 @@ import json
 from importlib.resources import files
 
 from ...kube import Object, uid_of
+from ...kube.paths import pods_path
 from ...spec.base import Model
 from .._kubernetes.pods import NEVER_EVICT, SHARED_MEMORY, SHARED_MEMORY_MOUNT
 from .._kubernetes.summaries import RdmaSummary
@@ -47,7 +48,7 @@ class Plan(Model):
 
     @property
     def pods(self) -> str:
-        return f"/api/v1/namespaces/{self.namespace}/pods"
+        return pods_path(self.namespace)
 
 
 def pod_name(plan: Plan, node: Object, prefix: str = "acceptance") -> str:

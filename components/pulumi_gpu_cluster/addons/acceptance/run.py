@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from ...errors import Problem, Refusal
 from ...kube import NODES, Kube, KubeError, Object, is_terminating, label_selector, name_of
+from ...kube.paths import namespace_path
 from ...providers.waiting import polls, wait_while
 from .._kubernetes.summaries import RdmaSummary
 from .plan import PAIR, Plan, node_pod, pair_pods, pod_name
@@ -60,7 +61,7 @@ def _test_pairs(kube: Kube, plan: Plan, fabric: RdmaSummary, nodes: list[Object]
             kube.delete(f"{plan.pods}/{name_of(pod)}", gracePeriodSeconds=0)
         elif name_of(pod) in by_pod:
             results[by_pod[name_of(pod)]] = list(_messages(pod).values())
-    services = f"/api/v1/namespaces/{plan.namespace}/services"
+    services = f"{namespace_path(plan.namespace)}/services"
     if not kube.get(f"{services}/{PAIR}"):
         spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {PAIR: "true"}}
         kube.post(services, {"metadata": {"name": PAIR}, "spec": spec})
@@ -147,7 +148,7 @@ def _start_pods(kube: Kube, plan: Plan, nodes: dict[str, str], timeout: float) -
         else:
             kept.add(name)
     # A new namespace takes no pod until it has its default ServiceAccount.
-    wait_while(lambda: not kube.get(f"/api/v1/namespaces/{plan.namespace}/serviceaccounts/default"), 60)
+    wait_while(lambda: not kube.get(f"{namespace_path(plan.namespace)}/serviceaccounts/default"), 60)
     for name in nodes.keys() - kept:
         kube.post(plan.pods, node_pod(plan, name, nodes[name], timeout))
 

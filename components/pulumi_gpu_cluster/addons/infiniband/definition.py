@@ -34,8 +34,8 @@ class InfiniBandAddOn(AddOn):
             old, key = before.gpu_pools[new.name], f"{new.key}.infiniband"
             if new.rdma_resource and not old.rdma_resource:
                 message = (
-                    f"Running nodes get a new network driver. {new.cloud_definition.title} places nodes on one fabric when their "
-                    "pool is made, so these may not reach each other."
+                    f"Running nodes get a new network driver. {new.cloud_definition.title} places nodes on one "
+                    "fabric when their pool is made, so these may not reach each other."
                 )
                 yield Change("disrupts", "infiniband-changed", key, message)
             elif old.rdma_resource and not new.rdma_resource:

@@ -11,7 +11,7 @@ from ...component import Component, TextInput, report_problems
 from ...spec.pools import GpuPool
 from .._framework.context import Context, Installed
 from .._kubernetes.images import default_image
-from .._kubernetes.pods import NEVER_EVICT
+from .._kubernetes.pods import NEVER_EVICT, SKIP_AWAIT
 from ..work.components import WorkArgs, argument_problems, declare_secrets, with_outputs_escaped
 from ..worker_sizes.definition import placed_sizes
 from .once import RunsOnce, detached
@@ -62,7 +62,7 @@ class GpuJob(Component):
         super().__init__(COMPONENT_TYPE, name, None, own)
         # A minute more than the job's own deadline, so that Kubernetes gives the reason.
         timeout = (args.timeout_seconds or LONGEST_WAIT_SECONDS) + 60
-        annotations = {WAIT_SECONDS: str(timeout)} if args.wait else {"pulumi.com/skipAwait": "true"}
+        annotations = {WAIT_SECONDS: str(timeout)} if args.wait else SKIP_AWAIT
         after, rendezvous = [], None
         if args.nodes:
             after.append(self._publish_ranks(name, args.namespace))
@@ -96,7 +96,7 @@ class GpuJob(Component):
         subdomain = f"ranks-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
         return k8s.core.v1.Service(
             f"{name}-ranks",
-            metadata={"name": subdomain, "namespace": namespace, "annotations": {"pulumi.com/skipAwait": "true"}},
+            metadata={"name": subdomain, "namespace": namespace, "annotations": SKIP_AWAIT},
             spec={"cluster_ip": "None", "publish_not_ready_addresses": True, "selector": {JOB_LABEL: subdomain}},
             opts=self.child(ignore_changes=["metadata.name", "spec.selector"]),  # the ranks outlast a rename by alias
         )

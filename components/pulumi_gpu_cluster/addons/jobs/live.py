@@ -13,6 +13,7 @@ from pydantic.alias_generators import to_snake
 
 from ...kube import Kube, Object, annotations_of, name_of, namespace_of, true_conditions
 from ...kube.kubeconfig import merged_kubeconfig
+from ...kube.paths import jobs_path, pods_path
 from ...spec.pools import SKYPILOT_LABEL
 from .runs import RUN
 
@@ -40,12 +41,12 @@ class LiveJobs:
     def find(self, job: Object) -> Object | None:
         """The Job as it is now, or None if it is gone or going."""
         with self._connect() as kube:
-            found = kube.get(f"/apis/batch/v1/namespaces/{namespace_of(job)}/jobs/{name_of(job)}")
+            found = kube.get(f"{jobs_path(namespace_of(job))}/{name_of(job)}")
         return found if found and "deletionTimestamp" not in found["metadata"] else None
 
     def has_run(self, namespace: str, run_id: str) -> bool:
         with self._connect() as kube:
-            jobs = kube.list(f"/apis/batch/v1/namespaces/{namespace}/jobs")
+            jobs = kube.list(jobs_path(namespace))
             return any(annotations_of(job).get(RUN) == run_id for job in jobs)
 
     def is_waiting(self, job: Object) -> bool:
@@ -56,7 +57,7 @@ class LiveJobs:
         if true_conditions(job).keys() - {"Suspended"} or (job["spec"].get("suspend") and "startTime" in status):
             return False
         with self._connect() as kube:
-            path, selector = f"/api/v1/namespaces/{namespace_of(job)}/pods", f"job-name={name_of(job)}"
+            path, selector = pods_path(namespace_of(job)), f"job-name={name_of(job)}"
             return all(pod["status"]["phase"] == "Pending" for pod in kube.list(path, labelSelector=selector))
 
     def _connect(self) -> Kube:

@@ -12,7 +12,7 @@ from ...spec.inputs import OrOutput
 from ...spec.pools import GpuPool
 from ...spec.secrets import PULL_SECRET
 from .._framework.context import Context, Installed
-from .._kubernetes.pods import RESTRICTED_CONTAINER, RESTRICTED_POD
+from .._kubernetes.pods import RESTRICTED_CONTAINER, RESTRICTED_POD, SKIP_AWAIT
 from .._kubernetes.registry_secret import ImagePullArgs, logins_for_image, pull_secret
 from ..work.spec import Image
 from ..worker_sizes.definition import placed_sizes
@@ -63,8 +63,7 @@ class ImagePrefetch(Component):
             ],
             "volumes": [{"name": "sleep", "emptyDir": {}}],
         }
-        annotations = {"pulumi.com/skipAwait": "true"}
-        metadata: Any = {"name": "images", "namespace": namespace, "labels": labels, "annotations": annotations}
+        metadata: Any = {"name": "images", "namespace": namespace, "labels": labels, "annotations": SKIP_AWAIT}
         spec: Any = {
             "selector": {"matchLabels": labels},
             "updateStrategy": {"rollingUpdate": {"maxUnavailable": "100%"}},

@@ -9,7 +9,7 @@ from ...catalog.work import SERVICE_LABEL, VLLM_PORT
 from ...component import Component, TextInput, report_problems
 from ...spec.base import Name
 from .._framework.context import Context, Installed
-from .._kubernetes.pods import NEVER_EVICT
+from .._kubernetes.pods import NEVER_EVICT, SKIP_AWAIT
 from ..work.components import WorkArgs, argument_problems, declare_secrets, with_outputs_escaped
 from ..worker_sizes.definition import placed_sizes
 from .pod import service_pod
@@ -59,8 +59,7 @@ class GpuService(Component):
         escaped = with_outputs_escaped(args, "model", "command", "args", "env")
         labels, port = {SERVICE_LABEL: args.name}, args.port or VLLM_PORT
         # Pulumi's own wait would last its whole time for a server that crashes.
-        annotations = {"pulumi.com/skipAwait": "true"}
-        metadata: Any = {"name": args.name, "namespace": args.namespace, "labels": labels, "annotations": annotations}
+        metadata: Any = {"name": args.name, "namespace": args.namespace, "labels": labels, "annotations": SKIP_AWAIT}
         spec: Any = {
             "replicas": args.replicas,
             "selector": {"matchLabels": labels},

@@ -54,7 +54,7 @@ def _model_problems(key: str, service: ServiceSettings, pool: GpuPool, gpus: int
         yield Problem(f"{key}.args", "the Service and the probes would not know this port", "give it as `port`")
     if service.vllm_image:
         yield from image_problems(f"{key}.vllmImage", service.vllm_image, pool)
-    elif pool.vendor.name != "amd":
+    elif pool.vendor.toolkit != "ROCm":
         message = f"the pinned vLLM is built for ROCm, which the {pool.model.title} of {pool.name} does not run"
         yield Problem(f"{key}.model", message, "give a `vllmImage` for these GPUs")
     if gpus.bit_count() > 1 and not vllm.spreads_itself(service):

@@ -5,6 +5,7 @@ from ...diagnosis.doctor.work import volume_row
 from ...diagnosis.read.snapshot import Snapshot
 from ...errors import Problem, Refusal
 from ...kube import Kube, Object, conditions_of, is_terminating, labels_of, name_of
+from ...kube.paths import pods_path
 from ...providers.waiting import wait_while
 from .claim import Claim, find, volume_of
 from .spec import spelt
@@ -146,7 +147,7 @@ def remove(kube: Kube, claim: Claim, volume: Object | None) -> bool:
         give_up(kube, volume)
     _drop_finalizers(kube, claim, _UNTIL_RETAINED)
     kube.delete(claim.path)  # first, so that no pod that replaces one of these is scheduled
-    pods = f"/api/v1/namespaces/{claim.namespace}/pods"
+    pods = pods_path(claim.namespace)
     for pod in list(kube.list(pods)):
         mounted = (each.get("persistentVolumeClaim", {}).get("claimName") for each in pod["spec"].get("volumes", ()))
         if claim.name in mounted:

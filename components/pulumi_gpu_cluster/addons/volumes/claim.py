@@ -2,6 +2,7 @@
 
 from ...errors import Problem
 from ...kube import Kube, Object, is_terminating, name_of
+from ...kube.paths import namespace_path
 from ...spec.base import Model
 from .spec import spelt
 from .storage import VOLUMES, claimant_of, handle_of, is_retained
@@ -32,7 +33,7 @@ class Claim(Model):
 
     @property
     def path(self) -> str:
-        return f"/api/v1/namespaces/{self.namespace}/persistentvolumeclaims/{self.name}"
+        return f"{namespace_path(self.namespace)}/persistentvolumeclaims/{self.name}"
 
     @property
     def delete_command(self) -> str:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from ...kube import Kube, KubeError, label_selector
+from ...kube.paths import device_configs_path, pods_path
 from ..findings import Cause
 from ..nodes.amd_config import CONTROLLER
 from ..read.objects import DeviceConfig
@@ -35,7 +36,7 @@ class OperatorRepair:
 
     def _touch(self, config: DeviceConfig) -> None:
         """Before v1.4.0 the operator overlooks a node's new labels, until its next retry up to 17 minutes later."""
-        path = f"/apis/amd.com/v1alpha1/namespaces/{config.namespace}/deviceconfigs/{config.name}"
+        path = f"{device_configs_path(config.namespace)}/{config.name}"
         with suppress(KubeError), Kube(self._kubeconfig) as kube:
             kube.patch(path, {"metadata": {"annotations": {TOUCHED: datetime.now(UTC).isoformat()}}})
 
@@ -56,7 +57,7 @@ class OperatorRepair:
 
     def _delete_pods(self, namespace: str) -> bool:
         """Rather than a rollout, which would edit a Deployment that Helm owns."""
-        path = f"/api/v1/namespaces/{namespace}/pods"
+        path = pods_path(namespace)
         with Kube(self._kubeconfig) as kube:
             names = [pod["metadata"]["name"] for pod in kube.list(path, labelSelector=label_selector(CONTROLLER))]
             for name in names:

@@ -9,6 +9,7 @@ from ...addons.namespace import forget_if_unreachable
 from ...catalog.charts import AMD_OPERATOR
 from ...component import KubeResource
 from ...kube import NODES, Kube, KubeError, Object, annotations_of, name_of
+from ...kube.paths import namespace_path
 from ...providers.base import Properties, Provider, failures
 from ...spec.pools import POOL_LABEL
 from .node_cleanup import restore_nodes
@@ -48,7 +49,7 @@ class BorrowedNodesProvider(Provider):
 
 def _guard_older_state(kube: Kube, namespace: str) -> None:
     """A state from 0.2.0 has no UninstallGuard. Any `up` that keeps the operator adds one, and marks its namespace."""
-    found = kube.get(f"/api/v1/namespaces/{namespace}")
+    found = kube.get(namespace_path(namespace))
     if found and namespace == AMD_OPERATOR.namespace and STACK_ANNOTATION not in annotations_of(found):
         refuse_to_delete_others(kube, chart_contents(AMD_OPERATOR, DEVICE_CONFIGS), _is_for_a_pool)
 

@@ -6,13 +6,14 @@ from typing import Any
 from ...addons._framework.context import Context, Installed
 from ...addons._kubernetes.images import chart_image, overrides_images
 from ...addons.monitoring.definition import with_exporter
+from ...addons.prerequisite import NEEDS_PROMETHEUS
 from ...catalog.charts import AMD_PLUGIN_TAG
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
 from ...spec.values import value_at
 from . import fields
 from .device_config import AmdDeviceConfigArgs, device_config_spec
-from .device_plugin import AmdDevicePlugin, AmdDevicePluginArgs
+from .device_plugin import PLUGIN_IMAGE, AmdDevicePlugin, AmdDevicePluginArgs
 from .gpus import AmdGpus, AmdGpusArgs
 from .operator import operator_images
 
@@ -28,7 +29,7 @@ def install(context: Context) -> Installed:
 
     depends_on = []
     if amd.service_monitor and not stack.monitoring:  # without the CRD, the operator drops the driver too
-        crd, fix = "servicemonitors.monitoring.coreos.com", "install the Prometheus Operator, or remove this key"
+        crd, fix = NEEDS_PROMETHEUS.crd, "install the Prometheus Operator, or remove this key"
         depends_on.append(context.require_crd("service-monitor", crd, "amd.metrics.serviceMonitor", fix))
     registry: dict[str, Any] = {"registry_password": stack.registry_password}
     if amd.builds_driver and not amd.driver.registry:
@@ -54,7 +55,7 @@ def install(context: Context) -> Installed:
 def images(stack: StackSpec) -> Iterator[tuple[str, str]]:
     amd = stack.amd
     if amd.install == "device-plugin" and not overrides_images(amd.helm_values):
-        yield chart_image(stack, "amd.install", f"docker.io/rocm/k8s-device-plugin:{AMD_PLUGIN_TAG}")
+        yield chart_image(stack, "amd.install", f"{PLUGIN_IMAGE}:{AMD_PLUGIN_TAG}")
     if amd.install == "operator":
         yield from (chart_image(stack, "amd.operatorVersion", image) for image in operator_images(amd))
         for pool in stack.pools_of("amd"):

@@ -16,11 +16,11 @@ from ...spec.pools import GpuPool
 from ...spec.values import merged, without_nulls
 from ...spec.vendors import AmdSpec
 from . import rules
-from .borrowed_nodes import BorrowedNodes, BorrowedNodesProvider
+from .borrowed_nodes import DEVICE_CONFIGS, BorrowedNodes, BorrowedNodesProvider
 from .override_rules import profiles_name
 from .verdict import DeviceConfigVerdict, VerdictProvider
 
-_NEEDS_OPERATOR = Need("operator", "deviceconfigs.amd.com", "AMD's GPU Operator", "an AmdGpuOperator")
+_NEEDS_OPERATOR = Need("operator", DEVICE_CONFIGS, "AMD's GPU Operator", "an AmdGpuOperator")
 
 
 class AmdDeviceConfigArgs(Model):

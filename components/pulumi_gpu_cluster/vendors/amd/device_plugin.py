@@ -17,7 +17,7 @@ from ...spec.pools import VENDOR_LABEL, GpuPool, tolerations_for
 from ...spec.vendors import AmdSpec
 from . import rules
 
-_IMAGE = "docker.io/rocm/k8s-device-plugin"
+PLUGIN_IMAGE = "docker.io/rocm/k8s-device-plugin"
 _CHARTS_SELECTOR = {"feature.node.kubernetes.io/pci-0300_1002.present": "true"}
 
 
@@ -56,7 +56,7 @@ class AmdDevicePlugin(ChartComponent):
             args,
             args.version,
             values,
-            args.mirrored({"dp.image.repository": _IMAGE, "lbl.image.repository": _IMAGE}),
+            args.mirrored({"dp.image.repository": PLUGIN_IMAGE, "lbl.image.repository": PLUGIN_IMAGE}),
             naming_pull_secret(logins, BY_REFERENCE, "imagePullSecrets"),
             args.helm_values,
             logins=logins,

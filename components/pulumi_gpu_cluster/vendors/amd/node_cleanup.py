@@ -5,6 +5,7 @@ from functools import partial
 from ...diagnosis.gate.wait import show_progress
 from ...diagnosis.nodes.amd_driver import KMM, UPGRADE_TAINT
 from ...kube import NODES, Kube, Object, edit_node, labels_of, name_of
+from ...kube.paths import device_configs_path, pods_path
 from ...providers.waiting import wait_while
 
 BLACKLIST = "/etc/modprobe.d/blacklist-amdgpu.conf"
@@ -16,7 +17,7 @@ POD_SECONDS = 120
 def restore_nodes(kube: Kube, namespace: str, pool: str, image: str, pull_secrets: list[Object]) -> None:
     """Runs just before the pool's DeviceConfig is deleted, while the version label still marks every node it had."""
     prefix = f"{KMM}/version-module.{namespace}."
-    configs = kube.list(f"/apis/amd.com/v1alpha1/namespaces/{namespace}/deviceconfigs")
+    configs = kube.list(device_configs_path(namespace))
     specs = {name_of(config): config["spec"] for config in configs}
     own_selector = specs.pop(pool, {}).get("selector")
 
@@ -45,7 +46,7 @@ def _cleanup_patch(labels: list[str], keeps_taint: bool, node: Object) -> Object
 
 def _remove_blacklist(kube: Kube, namespace: str, nodes: list[str], image: str, pull_secrets: list[Object]) -> None:
     """Runs a pod on each node. A node that is down must not stop a destroy, so it only gets a warning."""
-    pods, selector = f"/api/v1/namespaces/{namespace}/pods", "app.kubernetes.io/name=remove-amdgpu-blacklist"
+    pods, selector = pods_path(namespace), "app.kubernetes.io/name=remove-amdgpu-blacklist"
     created = {name_of(kube.post(pods, _pod(node, image, pull_secrets))): node for node in nodes}
 
     def in_phase(*phases: str) -> set[str]:

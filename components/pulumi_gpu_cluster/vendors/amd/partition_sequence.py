@@ -23,6 +23,7 @@ from ...kube import (
     name_of,
     uid_of,
 )
+from ...kube.paths import namespace_path, pods_path
 from ...providers.waiting import polls
 from ...spec.pools import POOL_LABEL
 from ...spec.taints import Taint, untolerated
@@ -134,7 +135,7 @@ class _Sequence:
                 edit_node(self._kube, node, partial(_patch, tainted=True, labels=_NO_PROFILE))
             # only a restart ends its retries, which would hit a node in use
             if unfinished and name_of(node) in managers:
-                self._kube.delete(f"/api/v1/namespaces/{self._namespace}/pods/{managers[name_of(node)]}")
+                self._kube.delete(f"{pods_path(self._namespace)}/{managers[name_of(node)]}")
             edit_node(self._kube, node, partial(_patch, tainted=False, labels={}))
 
     def _pods_to_leave(self, node: Object) -> list[str]:
@@ -146,14 +147,14 @@ class _Sequence:
         selector = label_selector({"daemonset-name": self._want.pool})
         return {
             pod["spec"]["nodeName"]: name_of(pod)
-            for pod in self._kube.list(f"/api/v1/namespaces/{self._namespace}/pods", labelSelector=selector)
+            for pod in self._kube.list(pods_path(self._namespace), labelSelector=selector)
             if name_of(pod).startswith(f"{self._want.pool}-device-config-manager")
             and pod["status"].get("phase") == "Running"
         }
 
     def _rejections(self) -> dict[str, str]:
         """The node of each event in _REJECTIONS, by the event's uid."""
-        path = f"/api/v1/namespaces/{self._namespace}/events"
+        path = f"{namespace_path(self._namespace)}/events"
         events = self._kube.list(path, fieldSelector="source=amd-device-config-manager")
         return {uid_of(each): each["source"]["host"] for each in events if each["reason"] in _REJECTIONS}
 

@@ -9,6 +9,7 @@ from ...diagnosis.nodes.amd_config import CONTROLLER
 from ...diagnosis.read.objects import Pod
 from ...errors import Problem, Refusal
 from ...kube import NODES, Kube, KubeError, Object, conditions_of, label_selector, name_of, sanitize
+from ...kube.paths import device_configs_path, namespace_path, pods_path
 from ...providers.base import Properties, RepeatedStep
 from ...providers.waiting import polls
 from ...spec.pools import POOL_LABEL
@@ -102,7 +103,7 @@ def _force_reconcile(kube: Kube, props: Properties, config: Object) -> None:
     kube.patch(f"{_path(props)}/status", {"status": {"conditions": others}})
     # From v1.4.0 it ignores edits outside the spec, but every release reacts to a Service that the DeviceConfig owns.
     owner = {key: config[key] for key in ("apiVersion", "kind")} | {key: metadata[key] for key in ("name", "uid")}
-    services = f"/api/v1/namespaces/{props['namespace']}/services"
+    services = f"{namespace_path(props['namespace'])}/services"
     service = {"generateName": "reconcile-", "ownerReferences": [owner | {"controller": True}]}
     created = kube.post(services, {"metadata": service, "spec": {"clusterIP": "None"}})
     with suppress(KubeError):  # at worst it is garbage-collected with its owner
@@ -116,12 +117,12 @@ def _has_spare_nodes(kube: Kube, props: Properties) -> bool:
 
 
 def _controller_runs(kube: Kube, props: Properties) -> bool:
-    pods = kube.list(f"/api/v1/namespaces/{props['namespace']}/pods", labelSelector=label_selector(CONTROLLER))
+    pods = kube.list(pods_path(props["namespace"]), labelSelector=label_selector(CONTROLLER))
     return any(Pod.read(pod).ready for pod in pods)
 
 
 def _path(props: Properties) -> str:
-    return f"/apis/amd.com/v1alpha1/namespaces/{props['namespace']}/deviceconfigs/{props['pool']}"
+    return f"{device_configs_path(props['namespace'])}/{props['pool']}"
 
 
 def _revision(config: Object) -> str:

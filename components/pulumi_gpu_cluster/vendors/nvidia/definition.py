@@ -62,7 +62,8 @@ def nvidia_problems(nvidia: NvidiaSpec, pools: Sequence[GpuPool]) -> Iterator[Pr
         elif pool.cloud_partition:
             smallest = next(row.name for row in pool.model.partitions if row.name[:2] == pool.cloud_partition[3:])
             if pool.partition != smallest:
-                message = f"{pool.cloud_definition.title}'s profile {pool.cloud_partition} gives {smallest} on {pool.model.title}"
+                cloud = pool.cloud_definition.title
+                message = f"{cloud}'s profile {pool.cloud_partition} gives {smallest} on {pool.model.title}"
                 yield Problem(f"{pool.key}.partition", message, f"use {smallest}, or `nvidia.migManager: operator`")
     if nvidia.mig_strategy == "single" and len({pool.sliced for pool in pools}) > 1:
         message = "slices and whole GPUs will both be nvidia.com/gpu, so a pod with no selector may get either"
