@@ -11,7 +11,7 @@ from stack_files import AKS, stack_text
 EXISTING = "cluster: {cloud: existing, kubeconfigFile: lab.kubeconfig}"
 
 
-def verdict(pool, cluster=EXISTING, amd=""):
+def validated(pool, cluster=EXISTING, amd=""):
     lines = cluster, f"pools: {{p: {{{pool}}}}}", f"amd: {{driver: {{source: host}}, {amd}}}", "skypilot: false"
     return check_content(stack_text(*lines).encode())
 
@@ -39,7 +39,7 @@ def test_every_device_in_amds_rule_is_known(upstream):
     ],
 )
 def test_what_a_node_offers(pool, offer):
-    found = verdict(pool)
+    found = validated(pool)
     placed = found.spec.gpu_pools["p"]
     assert (placed.devices_per_node, placed.resource, placed.vram_gb) == offer
     assert about_the_pool(found) == []
@@ -66,7 +66,7 @@ def test_a_program_describes_a_model_with_the_files_keys():
     ],
 )
 def test_a_faulty_description_gets_one_error(pool, key, words):
-    (problem,) = about_the_pool(verdict(pool))
+    (problem,) = about_the_pool(validated(pool))
     assert (problem.key, problem.warning) == (f"pools.p.{key}", False)
     assert words in str(problem)
 
@@ -82,7 +82,7 @@ def test_a_faulty_description_gets_one_error(pool, key, words):
     ],
 )
 def test_another_models_facts_are_warned_of(pool, cluster, key, words):
-    found = verdict(pool, cluster)
+    found = validated(pool, cluster)
     (problem,) = about_the_pool(found)
     assert found.spec
     assert problem.key == f"pools.p.{key}"

@@ -100,10 +100,10 @@ def test_a_program_may_make_an_object_itself():
     ],
 )
 def test_a_secret_in_the_clear_is_refused_and_not_repeated(edits, key):
-    verdict = validate(edited(MIRRORED | SEALED, edits), ["kubeconfig"])
-    assert not verdict.spec
-    assert any(problem.key.startswith(key) for problem in verdict.problems)
-    assert PASSWORD not in str(verdict.problems)
+    result = validate(edited(MIRRORED | SEALED, edits), ["kubeconfig"])
+    assert not result.spec
+    assert any(problem.key.startswith(key) for problem in result.problems)
+    assert PASSWORD not in str(result.problems)
 
 
 def test_a_new_login_is_said_to_restart_no_job():

@@ -84,7 +84,7 @@ def run(source, arguments, fault, output):
 torch.set_num_threads(1)
 torch.version.hip = "6.4"
 torch.cuda.device_count = lambda: 3
-torch.cuda.get_device_name = lambda _device: "stand-in"
+torch.cuda.get_device_name = lambda _device: "fake"
 torch.cuda.set_device = torch.cuda.synchronize = lambda *_: None
 dist.init_process_group = init_through_gloo
 dist.all_reduce = all_reduce

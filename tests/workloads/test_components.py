@@ -105,7 +105,7 @@ def test_a_namespace_stays_on_the_default_provider_which_cannot_look_inside():
     assert kit_of(TRAIN).one("Namespace").request.retainOnDelete
 
 
-def test_a_team_leaves_a_borrowed_namespace_alone():
+def test_a_team_leaves_an_existing_namespace_alone():
     args = TeamArgs(name="default", pools=(TRAIN,), vram=192, create_namespace=False)
     run = run_program(lambda: Team("t", args).namespace)
     assert (run.result, run.all("Namespace"), len(run.all("ResourceQuota"))) == ("default", [], 1)

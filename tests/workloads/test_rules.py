@@ -12,7 +12,7 @@ MIG = "mig: {gpu: h100, partition: 1g.10gb}"
 OURS = ("workerSizes", "teams", "jobs", "skypilot")
 
 
-def verdict(text, pools=TRAIN, skypilot=False):
+def validated(text, pools=TRAIN, skypilot=False):
     base = {"cluster": {"cloud": "existing"}, "amd": {"driver": {"source": "host"}}, "skypilot": skypilot}
     return validate(base | yaml.safe_load(f"pools: {{{pools}}}\n{text}"), {"kubeconfig"})
 
@@ -20,7 +20,7 @@ def verdict(text, pools=TRAIN, skypilot=False):
 def said(*args, **options):
     return [
         f"{'warning' if problem.warning else 'error'} {problem.key}: {problem.message}; {problem.fix}"
-        for problem in verdict(*args, **options).problems
+        for problem in validated(*args, **options).problems
         if problem.key.startswith(OURS) or ".acceptance" in problem.key
     ]
 
@@ -88,7 +88,7 @@ def test_a_named_slice_needs_the_mixed_strategy():
     ],
 )
 def test_exported_sizes(pools, size, facts):
-    spec = verdict(f"workerSizes: {{s: {{{size}}}}}", pools).spec
+    spec = validated(f"workerSizes: {{s: {{{size}}}}}", pools).spec
     assert facts.items() <= describe_size(spec.worker_sizes["s"].place(spec.gpu_pools.values()), spec.mirror).items()
 
 
@@ -105,13 +105,13 @@ def test_exported_sizes(pools, size, facts):
     ],
 )
 def test_quotas(pools, team, granted):
-    spec = verdict(f"teams: {{t: {{{team}}}}}", pools).spec
+    spec = validated(f"teams: {{t: {{{team}}}}}", pools).spec
     quota = spec.teams["t"].quota(tuple(spec.gpu_pools.values()))
     assert {resource: count for resource, count in quota.items() if count} == granted
 
 
 def test_quotas_close_what_a_node_offers_before_it_is_partitioned():
-    spec = verdict("teams: {t: {gpus: {cpx: 1}}}", f"{CPX}, {MIG}, i: {{gpu: b60}}").spec
+    spec = validated("teams: {t: {gpus: {cpx: 1}}}", f"{CPX}, {MIG}, i: {{gpu: b60}}").spec
     closed = {name for name, count in spec.teams["t"].quota(tuple(spec.gpu_pools.values())).items() if not count}
     assert closed >= {"amd.com/gpu", "amd.com/spx_nps1", "nvidia.com/gpu", "nvidia.com/mig-1g.10gb", "gpu.intel.com/xe"}
 

@@ -22,8 +22,8 @@ IN_PLACE_RESULT = "313.17      0"
 
 
 @pytest.fixture(scope="module")
-def on_stand_in_gpus(torch_python, tmp_path_factory):
-    output = tmp_path_factory.mktemp("stand-in") / "output"
+def on_fake_gpus(torch_python, tmp_path_factory):
+    output = tmp_path_factory.mktemp("fake") / "output"
     environment = {"PATH": str(output.parent), "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     command = [torch_python, HERE / "cpu_as_gpu.py"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment) as driver:
@@ -53,8 +53,8 @@ def as_in_pod(tmp_path):
 
 
 @pytest.fixture
-def verdict(tmp_path):
-    """Run a check, and return its verdict once the output, the termination log and the exit status agree on it."""
+def result_of(tmp_path):
+    """Run a check, and return its result line once the output, the termination log and the exit status agree on it."""
     log = tmp_path / "termination-log"
     log.touch()
 
@@ -88,22 +88,22 @@ def test_kubernetes_finds_nothing_to_expand(source):
 
 
 @pytest.mark.parametrize("arguments", ["", "0", "eight", "8 8"])
-def test_smoke_refuses_bad_arguments(verdict, as_in_pod, arguments):
-    assert verdict(as_in_pod, SMOKE, *arguments.split()).startswith("FAIL: expected one argument")
+def test_smoke_refuses_bad_arguments(result_of, as_in_pod, arguments):
+    assert result_of(as_in_pod, SMOKE, *arguments.split()).startswith("FAIL: expected one argument")
 
 
 @pytest.mark.parametrize("arguments", ["8", "1 304", "8 fast", "8 nan", "8 -1", "8 304 1"])
-def test_rccl_refuses_bad_arguments(verdict, as_in_pod, arguments):
-    assert verdict(as_in_pod, RCCL, *arguments.split()).startswith("FAIL: expected two arguments")
+def test_rccl_refuses_bad_arguments(result_of, as_in_pod, arguments):
+    assert result_of(as_in_pod, RCCL, *arguments.split()).startswith("FAIL: expected two arguments")
 
 
 @pytest.mark.parametrize(("source", "arguments"), [(SMOKE, ["2"]), (RCCL, ["2", "304"])], ids=["smoke", "rccl"])
 class TestBothChecks:
-    def test_image_without_torch(self, verdict, as_in_pod, source, arguments):
-        assert verdict(as_in_pod, source, *arguments) == "FAIL: No module named 'torch'"
+    def test_image_without_torch(self, result_of, as_in_pod, source, arguments):
+        assert result_of(as_in_pod, source, *arguments) == "FAIL: No module named 'torch'"
 
-    def test_cpu_build_of_torch(self, verdict, as_in_pod, torch_python, source, arguments):
-        assert verdict(as_in_pod, source, *arguments, python=[torch_python]).endswith("is not a ROCm build")
+    def test_cpu_build_of_torch(self, result_of, as_in_pod, torch_python, source, arguments):
+        assert result_of(as_in_pod, source, *arguments, python=[torch_python]).endswith("is not a ROCm build")
 
     def test_outside_a_pod_no_log_is_created(self, as_in_pod, tmp_path, source, arguments):
         log = tmp_path / "absent"
@@ -136,8 +136,8 @@ class TestBothChecks:
     ],
     ids=["healthy", "too few", "too many", "wrong product", "nan", "lost GPU"],
 )
-def test_smoke(verdict, on_stand_in_gpus, gpus, fault, expected):
-    assert verdict(on_stand_in_gpus, SMOKE, gpus, fault=fault) == expected
+def test_smoke(result_of, on_fake_gpus, gpus, fault, expected):
+    assert result_of(on_fake_gpus, SMOKE, gpus, fault=fault) == expected
 
 
 @pytest.mark.parametrize("extra_columns", ["", "    RING    SIMPLE          32"])
@@ -149,10 +149,10 @@ def test_smoke(verdict, on_stand_in_gpus, gpus, fault, expected):
     ],
 )
 def test_rccl_tests_in_place_result_at_8_gib_decides(
-    verdict, as_in_pod, install_all_reduce_perf, tmp_path, extra_columns, floor, expected
+    result_of, as_in_pod, install_all_reduce_perf, tmp_path, extra_columns, floor, expected
 ):
     install_all_reduce_perf(SAMPLE.replace(IN_PLACE_RESULT, IN_PLACE_RESULT + extra_columns))
-    assert verdict(as_in_pod, RCCL, "8", floor) == expected
+    assert result_of(as_in_pod, RCCL, "8", floor) == expected
     assert (tmp_path / "all_reduce_perf.call").read_text() == "1 -b 8 -e 8G -f 2 -g 8\n"
 
 
@@ -168,9 +168,9 @@ def test_rccl_tests_in_place_result_at_8_gib_decides(
     ],
     ids=["wrong values", "wrong row", "unvalidated", "missing row", "error", "crash within a row"],
 )
-def test_rccl_tests_failures(verdict, as_in_pod, install_all_reduce_perf, output, ending, expected):
+def test_rccl_tests_failures(result_of, as_in_pod, install_all_reduce_perf, output, ending, expected):
     install_all_reduce_perf(output, ending)
-    assert verdict(as_in_pod, RCCL, "8", "304") == f"FAIL: all_reduce_perf {expected}"
+    assert result_of(as_in_pod, RCCL, "8", "304") == f"FAIL: all_reduce_perf {expected}"
 
 
 @pytest.mark.parametrize(
@@ -191,8 +191,8 @@ def test_rccl_tests_failures(verdict, as_in_pod, install_all_reduce_perf, output
     ],
     ids=["fast", "slow", "too few", "wrong values", "one rank fails", "one rank dies"],
 )
-def test_rccl_through_torch(verdict, on_stand_in_gpus, gpus, floor, fault, expected):
-    assert expected in verdict(on_stand_in_gpus, RCCL_1_MIB, gpus, floor, fault=fault)
+def test_rccl_through_torch(result_of, on_fake_gpus, gpus, floor, fault, expected):
+    assert expected in result_of(on_fake_gpus, RCCL_1_MIB, gpus, floor, fault=fault)
 
 
 @pytest.mark.parametrize(
@@ -205,10 +205,10 @@ def test_rccl_through_torch(verdict, on_stand_in_gpus, gpus, floor, fault, expec
     ],
     ids=["fast", "slow", "only TCP"],
 )
-def test_rccl_across_two_nodes(verdict, on_stand_in_gpus, floor, fault, expected):
+def test_rccl_across_two_nodes(result_of, on_fake_gpus, floor, fault, expected):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    assert expected in verdict(on_stand_in_gpus, RCCL_1_MIB, "2", floor, fault=f"{fault}\nsecond_node = {port}")
+    assert expected in result_of(on_fake_gpus, RCCL_1_MIB, "2", floor, fault=f"{fault}\nsecond_node = {port}")
 
 
 def write_digits(directory, *, learnable):
@@ -224,10 +224,10 @@ def write_digits(directory, *, learnable):
         (raw / f"{split}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 2049, count) + bytes(labels))
 
 
-def test_mnist_learns(on_stand_in_gpus, tmp_path):
+def test_mnist_learns(on_fake_gpus, tmp_path):
     write_digits(tmp_path, learnable=True)
-    status, output = on_stand_in_gpus(MNIST, [str(tmp_path)])
-    assert (status, output.splitlines()[-1]) == (0, "PASS: accuracy 100.0% on stand-in")
+    status, output = on_fake_gpus(MNIST, [str(tmp_path)])
+    assert (status, output.splitlines()[-1]) == (0, "PASS: accuracy 100.0% on fake")
 
 
 @pytest.mark.parametrize(
@@ -239,15 +239,15 @@ def test_mnist_learns(on_stand_in_gpus, tmp_path):
         ("", "is below the floor of 90%"),
     ],
 )
-def test_mnist_failures(on_stand_in_gpus, tmp_path, fault, expected):
+def test_mnist_failures(on_fake_gpus, tmp_path, fault, expected):
     write_digits(tmp_path, learnable=False)
-    status, output = on_stand_in_gpus(MNIST, [str(tmp_path)], fault)
+    status, output = on_fake_gpus(MNIST, [str(tmp_path)], fault)
     assert status == 1
     assert output.endswith(expected + "\n")
 
 
-def test_mnist_without_data(on_stand_in_gpus, tmp_path):
-    status, output = on_stand_in_gpus(MNIST, [str(tmp_path)])
+def test_mnist_without_data(on_fake_gpus, tmp_path):
+    status, output = on_fake_gpus(MNIST, [str(tmp_path)])
     assert status == 1
     assert output.startswith("FAIL: cannot load MNIST")
 

@@ -57,5 +57,5 @@ def test_a_wrong_existing_is_refused_from_the_file(edits, key, words):
 
 
 def test_a_released_file_with_a_class_that_goes_with_the_cluster_is_still_valid():
-    verdict = validate(edited(stack_config("aks-work"), {"volumes.models.storageClass": "azurefile-csi"}))
-    assert not verdict.errors and "volumes.models.keep" in {each.key for each in verdict.problems}
+    result = validate(edited(stack_config("aks-work"), {"volumes.models.storageClass": "azurefile-csi"}))
+    assert not result.errors and "volumes.models.keep" in {each.key for each in result.problems}

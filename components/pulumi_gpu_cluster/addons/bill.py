@@ -13,7 +13,10 @@ class BillProvider(Provider):
         return dynamic.CreateResult("bill", props)
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
-        """A pool that has been deleted is no reason for an update, or no preview after its removal would be clean."""
+        """Reports a change of the text, or a new `leaving` list, which names the pools that are being removed.
+
+        A list that becomes empty is no change. Otherwise the preview after a pool's removal would show an update.
+        """
         return dynamic.DiffResult(olds["text"] != news["text"] or news["leaving"] not in ([], olds.get("leaving")))
 
     def delete(self, _id: str, props: Properties) -> None:
@@ -21,4 +24,4 @@ class BillProvider(Provider):
 
 
 class BillNotice(dynamic.Resource, module="gpu-cluster", name="BillNotice"):
-    """Prints `text` as it is deleted, so make it depend on all that the text names."""
+    """Prints `text` when it is deleted. Make it depend on every resource that the text names."""

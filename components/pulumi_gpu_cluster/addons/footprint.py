@@ -17,18 +17,21 @@ _KEPT_ANNOTATION = "pulumi-gpu-cluster/kept-for-its-objects"
 
 
 def crds_of(kube: Kube, groups: Sequence[str]) -> Iterator[Object]:
-    """The metadata of each CRD in these API groups."""
+    """Yields the metadata of each CRD in these API groups."""
     found = (crd["metadata"] for crd in kube.list(CRDS, _METADATA_ONLY))
     return (metadata for metadata in found if metadata["name"].partition(".")[2] in groups)
 
 
 def chart_footprint(chart: Chart) -> Properties:
-    """What a provider needs to tell whether a cluster has this chart."""
+    """Returns the inputs from which a provider can tell whether a cluster has this chart."""
     return {"namespace": chart.namespace, "groups": list(chart.crd_groups), "reuse": chart.reuse}
 
 
 def installed_without_footprint(name: str, chart: Chart) -> Properties:
-    """For the component called `name`: the uid of the chart's namespace, if the stack has that and no Footprint yet."""
+    """Returns the input `storedUid` if the component `name` installed the chart before it had a Footprint.
+
+    That uid lets the provider recognize the chart's namespace as the stack's own, and not as a second copy.
+    """
     stored = stored_resources()
     namespace = stored_namespaces(stored).get(chart.namespace)
     if not namespace or namespace.name != f"{name}-namespace":
@@ -38,7 +41,7 @@ def installed_without_footprint(name: str, chart: Chart) -> Properties:
 
 
 def existing_copy(kube: Kube, namespace: str, groups: Sequence[str]) -> str:
-    """What shows that the cluster has a chart already, in words; empty where nothing does."""
+    """Describes the CRDs and the namespace which show that the cluster has a chart. Returns "" if there are none."""
     crds = [crd for crd in crds_of(kube, groups[:1]) if _KEPT_ANNOTATION not in crd.get("annotations", {})]
     evidence = [f"the CRD {crd['name']}" for crd in crds]
     if kube.get(namespace_path(namespace)):
@@ -78,4 +81,4 @@ class FootprintProvider(Provider):
 
 
 class Footprint(KubeResource, module="gpu-cluster", name="Footprint"):
-    """Guards one chart on a shared cluster. Create it before the release, so that it is deleted after it."""
+    """Guards one chart on a shared cluster. Create it before the Helm release, so that it is deleted afterwards."""

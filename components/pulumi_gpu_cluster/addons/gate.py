@@ -77,7 +77,7 @@ class ReadinessProvider(RepeatedStep):
 
 
 def driver_triggers(stack: StackSpec, pool: GpuPool) -> dict[str, Any]:
-    """Changes when the pool gets another driver, after which it must be waited for and tested again."""
+    """Returns values that change when the pool gets another driver, so that the gate and the tests run again."""
     if pool.vendor.name == "amd":
         return {"driver": stack.amd.driver_version or "host"}
     if pool.vendor.name == "nvidia":

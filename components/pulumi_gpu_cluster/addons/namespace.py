@@ -30,13 +30,13 @@ NAMESPACE_TYPE = "kubernetes:core/v1:Namespace"
 KEEPER_TYPE = "pulumi-python:dynamic/gpu-cluster:NamespaceKeeper"
 TEAM_QUOTA = "gpu-cluster"
 TEAM_ACCOUNT = "team-member"
-SKYPILOT_ACCOUNT = "skypilot"  # under its own default name, SkyPilot would try to give the account wildcard rights
+SKYPILOT_ACCOUNT = "skypilot"  # under its own default name, SkyPilot would try to give the account wildcard roles
 REMOVAL_SECONDS = 300
 _POD_SECURITY = "pod-security.kubernetes.io/enforce"
 
 
 def connect(props: Properties) -> Kube:
-    """Pulumi's provider takes a kubeconfig's text or its path. The ambient one is never read."""
+    """Returns a client for the inputs `kubeconfig`, which is text or a path, and `context`. Never the ambient one."""
     given = props.get("kubeconfig")
     if not given:
         raise KubeError("the provider is given no kubeconfig")
@@ -45,7 +45,7 @@ def connect(props: Properties) -> Kube:
 
 
 def provider_access(component: Component) -> Properties | None:
-    """The inputs that `connect` needs to reach the component's cluster. None on Pulumi's default provider."""
+    """Returns the inputs with which `connect` reaches the component's cluster, or None on the default provider."""
     provider: Any = component.get_provider(NAMESPACE_TYPE)
     if not hasattr(provider, "kubeconfig"):  # the default provider's settings cannot be read
         return None
@@ -57,7 +57,10 @@ def provider_access(component: Component) -> Properties | None:
 
 
 def forget_if_unreachable(id_: str, props: Properties) -> dynamic.ReadResult:
-    """A `read` that drops the resource from the state when the Kubernetes provider drops its own."""
+    """Serves as a provider's `read`. Drops the resource from the state if the cluster is unreachable.
+
+    Like Pulumi's Kubernetes provider, it does so only when PULUMI_K8S_DELETE_UNREACHABLE is true.
+    """
     if os.environ.get("PULUMI_K8S_DELETE_UNREACHABLE") == "true":
         try:
             with connect(props) as kube:
@@ -102,12 +105,15 @@ class NamespaceKeeperProvider(Provider):
                 kube.delete(path)
                 # A namespace of the same name cannot be created until this one has gone.
                 if waiting.wait_while(lambda: kube.get(path), REMOVAL_SECONDS, 0.25):
-                    pulumi.log.warn(f"a finalizer holds the namespace up; see `kubectl describe namespace {name}`")
+                    pulumi.log.warn(
+                        f"a finalizer delays the deletion of {name}; see `kubectl describe namespace {name}`"
+                    )
         except KubeError as error:  # failing here would leave all that is deleted later billing
             pulumi.log.warn(f"the namespace {name} stays, as the cluster could not be asked what it holds: {error}")
 
 
 def _reason_to_keep(kube: Kube, name: str, *, ours: bool) -> str:
+    """Returns why the namespace must not be deleted, or "" if it may be."""
     if not ours:
         return "it was there before"
     claims = volume_claims(kube, name)
@@ -121,12 +127,13 @@ def _reason_to_keep(kube: Kube, name: str, *, ours: bool) -> str:
 
 
 def _is_in_use(kube: Kube, name: str) -> bool:
+    """Returns whether the namespace still has a team's or SkyPilot's quota or service account."""
     signs = (f"resourcequotas/{TEAM_QUOTA}", f"serviceaccounts/{TEAM_ACCOUNT}", f"serviceaccounts/{SKYPILOT_ACCOUNT}")
     return any(kube.get(f"{namespace_path(name)}/{each}") for each in signs)
 
 
 class _Keeper(dynamic.Resource, module="gpu-cluster", name="NamespaceKeeper"):
-    pass
+    """The dynamic resource that decides whether its namespace is deleted."""
 
 
 def create_namespace(
@@ -163,12 +170,12 @@ def create_namespace(
 
 
 def stored_namespaces(stored: Sequence[StoredResource]) -> dict[str, StoredResource]:
-    """By their names in the cluster."""
+    """Returns the Namespaces among the stored resources, by their names in the cluster."""
     return {each.outputs["metadata"]["name"]: each for each in stored if each.type == NAMESPACE_TYPE and each.outputs}
 
 
 def _import_if_exists(access: Properties, keeper: _Keeper, namespace: str) -> pulumi.ResourceTransform:
-    """From 4.29 the provider refuses to create what exists."""
+    """Returns a transform that imports the namespace if it exists. From 4.29 the provider refuses to create it then."""
 
     def exists(known: Properties) -> bool:
         with suppress(KubeError), connect(known) as kube:

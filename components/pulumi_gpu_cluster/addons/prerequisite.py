@@ -1,4 +1,4 @@
-"""Stops a run before the GPU pools where the cluster lacks a CRD that the stack or a component expects of it."""
+"""Stops a run before the GPU pools are created if the cluster lacks a CRD that the stack or a component needs."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,12 +18,12 @@ class Need:
     """Software that a component needs in the cluster, and the CRD that shows it to be there."""
 
     role: str
-    """What the name of its check ends with."""
+    """The end of the name of the resource that checks for the software."""
     crd: str
     title: str
-    """Its name in messages."""
+    """The software's name in messages."""
     installer: str
-    """What installs it."""
+    """The component or chart that installs the software, as words for a message."""
     fatal: bool = True
     """False where the component installs without it, and only its GPUs would be missing."""
 
@@ -51,7 +51,10 @@ class PrerequisiteProvider(OneTimeStep):
 
 
 def _check_need(props: Properties) -> None:
-    """Only a definite answer stops a component: its provider may reach a cluster that this client cannot read."""
+    """Checks a component's need, and fails only if the cluster answers that it lacks the CRD.
+
+    An error is only a warning, since the component's provider may reach a cluster that this client cannot.
+    """
     if not props.get("kubeconfig") or props.get("cluster"):  # that setting points a provider away from its context
         return
     try:
@@ -82,10 +85,11 @@ def require(
     *needs: Need,
     after: object = None,
 ) -> list[pulumi.Resource]:
-    """The checks that the children of a component used alone wait for. `name` and `opts` are the component's.
+    """Declares a check of each need for a component that is used alone, and returns the checks to depend on.
 
-    They are resources so that they run after what the component depends on, and neither in a preview nor on mocks.
-    `after` is an argument that may be an Output of what is needed.
+    The checks are resources so that they run after the component's dependencies, and neither in a preview nor on mocks.
+    `name` and `opts` are the component's. `after` holds arguments that may be Outputs of the needed software, for the
+    checks to wait for.
     """
     provider: Any = component.get_provider(NAMESPACE_TYPE)
     settings: Properties = {}

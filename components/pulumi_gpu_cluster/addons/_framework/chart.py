@@ -1,4 +1,4 @@
-"""What every component that installs a Helm chart shares."""
+"""The base class and the arguments of every component that installs a Helm chart."""
 
 from collections.abc import Iterator, Sequence
 
@@ -41,27 +41,33 @@ class ChartArgs(ImagePullArgs):
     """The kubeconfig, if the stack did not make the cluster. A second copy is refused, and destroy removes CRDs."""
 
     def problems(self) -> Iterator[Problem]:
-        """What the rules for any pool and any mirror find."""
+        """Checks the pools and the mirror, with the rules that apply to every component."""
         return self.pool_and_mirror_problems(*self.pools, *self.controller_pools)
 
     def controller_tolerations(self, *paths: str) -> Values:
-        """Values at these paths. Lists replace the chart's, so the control plane's taint is tolerated again."""
+        """Returns Helm values that tolerate the taints of `controller_pools`, at each of these paths.
+
+        A list replaces the chart's own, so the control plane's taint is tolerated again.
+        """
         needed = tolerations_for(self.controller_pools)
         return nested({path: [CONTROL_PLANE_TOLERATION, *needed] for path in paths}) if needed else {}
 
     def mirrored(self, upstream_by_path: dict[str, str]) -> Values:
-        """Values that point each image at the mirror; empty without one."""
+        """Returns Helm values that point each image at the mirror, or none if there is no mirror."""
         images = {path: self.mirror.image(upstream) for path, upstream in upstream_by_path.items()}
         return nested(images) if self.mirror.images else {}
 
     def logins_for(self, chart: Chart, *overrides: Values) -> Logins:
-        """Only the logins that the chart needs, so that adding one for a team's images restarts no driver."""
+        """Returns only the logins that the chart needs, so that a new login for a team's images restarts no driver."""
         hosts = [registry_host(self.mirror.images)] if self.mirror.images else chart.registries
         return {host: login for host, login in self.logins.items() if host in hosts or host in str(overrides)}
 
 
 def naming_pull_secret(logins: Logins, shape: str | list[str] | list[dict[str, str]], *paths: str) -> Values:
-    """Values with `shape` at these paths, where there are logins. Charts differ in how they take a Secret's name."""
+    """Returns Helm values that name the pull Secret at each of these paths, or none if there are no logins.
+
+    `shape` is the name as the chart takes it: a string, `BY_NAME` or `BY_REFERENCE`.
+    """
     return nested(dict.fromkeys(paths, shape)) if logins else {}
 
 
@@ -128,6 +134,7 @@ class ChartComponent(Component):
         values: Values,
         after: Sequence[pulumi.Resource],
     ) -> "k8s.helm.v3.Release":  # quoted, so that the SDK's module loads on first use
+        """Declares a Helm release of the chart, from the mirror if there is one."""
         # Release and not Chart, which never runs the hooks that these charts upgrade and uninstall by.
         repository = (args.mirror.charts or chart.repository).rstrip("/")
         in_registry = repository.startswith("oci://")

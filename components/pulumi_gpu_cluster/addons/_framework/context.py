@@ -1,4 +1,4 @@
-"""What the platform hands to an add-on's `install` function."""
+"""The argument that the platform passes to each add-on's `install` function."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -38,7 +38,10 @@ class Context:
     """What the add-ons that it follows have installed, by their keys. After the gate, `gate` is one of them."""
 
     def options(self, *only: str, **options: Any) -> pulumi.ResourceOptions:
-        """Options with the add-on's provider and dependencies. Given keys like `pools.train`, it waits for no other."""
+        """Returns resource options with the add-on's provider and dependencies.
+
+        Given keys such as `pools.train`, the resource skips what the followed add-ons installed for other entries.
+        """
         after: list[pulumi.Resource] = []
         for add_on, installed in self.followed.items():
             keys = (add_on, *only) if only else installed
@@ -72,6 +75,6 @@ class Context:
         }
 
     def require_crd(self, role: str, crd: str, key: str, fix: str = "remove this key") -> pulumi.Resource:
-        """Stops the run if the cluster lacks what `key` expects of it."""
+        """Declares a check that stops the run if the cluster lacks the CRD that the stack file's `key` relies on."""
         inputs = {"crd": crd, "key": key, "fix": fix}
         return Prerequisite(f"{self.prefix}-{role}", self.cluster.kubeconfig, inputs, self.options())

@@ -1,4 +1,4 @@
-"""What an add-on tells `check` and the platform about itself. Imports no Pulumi."""
+"""The base classes through which an add-on describes itself to `check` and the platform. Imports no Pulumi."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -40,6 +40,7 @@ class PlannedNamespace:
     """What to do if the name is taken."""
 
     def taken_by(self, owner: str) -> Problem:
+        """Returns the error for a namespace whose name is already reserved for `owner`."""
         return Problem(self.key, f"the namespace {self.name} is reserved for {owner}", self.fix)
 
     def problems(self) -> Iterator[Problem]:
@@ -48,61 +49,62 @@ class PlannedNamespace:
 
 
 class AddOn:
-    """Something that a stack can put in its cluster. Only `changes` is asked of one that the stack does not use.
+    """Something that a stack can put in its cluster.
 
-    The components.py beside a subclass has its `install(context)` function.
+    If the stack does not use the add-on, only `changes` is called. The components.py beside a subclass has the add-on's
+    `install(context)` function.
     """
 
     key: str
-    """Its key in the stack file."""
+    """The add-on's key in the stack file."""
     stage: Stage
-    """When it is installed."""
+    """When the add-on is installed."""
     follows: tuple[str, ...] = ()
     """The keys of add-ons, of its own stage or an earlier one, that it waits for where the stack uses them."""
     uninstall_before_cluster = False
-    """True where it holds something that would outlive the cluster, such as a billed disk. Else destroy skips it."""
+    """Whether destroy must uninstall the add-on, since something of it, such as a disk, outlives the cluster."""
     charts: tuple[Chart, ...] = ()
     """Every chart that it may install."""
     own_namespaces: tuple[str, ...] = ()
     """The namespaces that it always creates, besides those of its charts."""
     refers_to: tuple[str, ...] = ()
-    """Keys whose entries it refers to. While one of those is invalid, its own errors would only repeat that."""
+    """The keys whose entries the add-on refers to. While one is invalid, the add-on's errors would only repeat that."""
 
     def settings(self, stack: StackSpec) -> Any:
-        """The value of its key."""
+        """Returns the value of the add-on's key in the stack file."""
         return value_of(stack, self.key)
 
     def is_used(self, stack: StackSpec) -> bool:
-        """False for a stack file that does not ask for it. By default, that is one whose key is unset or empty."""
+        """Returns whether the stack file asks for the add-on. By default it does if the key is set and not empty."""
         return bool(self.settings(stack))
 
     def charts_to_install(self, stack: StackSpec) -> Sequence[Chart]:
-        """The charts that it installs for this stack."""
+        """Returns the charts that the add-on installs for this stack."""
         return self.charts
 
     def namespaces(self, stack: StackSpec) -> Iterable[PlannedNamespace]:
-        """The namespaces that it creates for this stack."""
+        """Returns the namespaces that the add-on creates for this stack."""
         of_charts = [chart.namespace for chart in self.charts_to_install(stack)]
         return [PlannedNamespace(name, self.key) for name in (*of_charts, *self.own_namespaces)]
 
     def images(self, stack: StackSpec) -> Iterable[tuple[str, OrOutput[str]]]:
-        """For the preflight: each key that decides an image, with that image."""
+        """Returns the images for the preflight to check, each after the key that decides it."""
         return ()
 
     def secrets(self, stack: StackSpec) -> Iterable[tuple[str, str]]:
-        """Each key that names an entry of `secrets`, with that name."""
+        """Returns each key that names an entry of `secrets`, with that name."""
         return ()
 
     def problems(self, stack: StackSpec) -> Iterable[Problem]:
-        """The errors and warnings that its settings have."""
+        """Returns the errors and warnings in the add-on's settings."""
         return ()
 
     def charges(self, stack: StackSpec) -> Iterable[Charge]:
-        """What the cloud bills for it."""
+        """Returns what the cloud bills for the add-on."""
         return ()
 
     def changes(self, before: StackSpec, after: StackSpec) -> Iterable[Effect]:
-        """What an edit disrupts."""
+        """Returns the effects that an edit of the stack file has on the add-on, for `check --base`."""
         return ()
 
 
@@ -110,7 +112,7 @@ class ChartAddOn(AddOn):
     """An add-on whose key has `install`, `version` and `helmValues`, so that a cluster's own copy can serve."""
 
     provides: str
-    """What is lost when it is uninstalled."""
+    """What the cluster loses when the chart is uninstalled, as words for a message."""
     on_upgrade = "Its pods restart."
     """What an edit of `version` does."""
     comes_with_managed_amd = False
@@ -146,14 +148,14 @@ class ChartAddOn(AddOn):
             yield from self.upgrade(old.version, new.version)
 
     def upgrade(self, old: str | None, new: str | None) -> Iterable[Effect]:
-        """The change that an edit of `version` is reported as."""
+        """Returns the effect of an edit of `version`."""
         if old != new:
             message = f"The chart goes from {old or 'the default'} to {new or 'the default'}. {self.on_upgrade}"
             yield Change("note", "operator-upgraded", f"{self.key}.version", message)
 
 
 def namespace_removal(key: str, namespace: str, after: StackSpec) -> Change:
-    """What happens to a team's or SkyPilot's namespace when the stack file no longer asks for it."""
+    """Describes what happens to a team's or SkyPilot's namespace once the stack file no longer asks for it."""
     used_by_skypilot = namespace == after.skypilot.namespace and after.skypilot_pools
     if namespace in after.teams or used_by_skypilot:
         message = f"The namespace `{namespace}` stays with all that is in it, and leaves the stack."

@@ -9,6 +9,7 @@ from ...spec.pools import POOL_LABEL, SKYPILOT_LABEL, VENDOR_LABEL, GpuPool
 
 
 def any_pool_problems(*pools: GpuPool) -> Iterator[Problem]:
+    """Checks each pool's labels, taints, GPU model and instance type, with the rules that hold on every cloud."""
     for pool in pools:
         yield from _problems(pool)
 
@@ -29,7 +30,7 @@ def _problems(pool: GpuPool) -> Iterator[Problem]:
         message = f"the cloud does not document {pool.machine_type} for Kubernetes pools"
         yield warn(f"{pool.key}.instanceType", message, "try it with one node first")
     if pool.machine_type and not pool.instance:
-        message = f"{pool.machine_type} is not in the catalog, so the facts given here are taken on trust"
+        message = f"{pool.machine_type} is not in the catalog, so its GPUs, CPUs and memory are taken on trust"
         yield warn(f"{pool.key}.instanceType", message, "check its spelling; add pciId if its GPUs are virtual")
 
 

@@ -20,12 +20,12 @@ _RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
 
 
 def stack_annotation() -> dict[str, str]:
-    """Marks a guarded chart's namespace, and a custom resource that must not hold up an uninstall."""
+    """Returns the annotation that marks a guarded chart's namespace, or a custom resource, as this stack's own."""
     return {STACK_ANNOTATION: f"{pulumi.get_project()}/{pulumi.get_stack()}"}
 
 
 def chart_contents(chart: Chart, *hooks_delete: str) -> Properties:
-    """What `refuse_to_delete_others` needs to know of a chart. `hooks_delete` are the CRDs that its hooks delete."""
+    """Describes a chart for `refuse_to_delete_others`. `hooks_delete` are the CRDs whose objects its hooks delete."""
     return {
         "release": chart.release,
         "namespace": chart.namespace,
@@ -37,7 +37,7 @@ def chart_contents(chart: Chart, *hooks_delete: str) -> Properties:
 def refuse_to_delete_others(
     kube: Kube, chart: Properties, is_ours: Callable[[Object], bool] = lambda _item: False
 ) -> None:
-    """Raises if the chart's CRDs, hooks or namespace would take with them what neither it nor the stack created."""
+    """Raises if uninstalling the chart would delete a volume claim, or objects made by neither it nor the stack."""
     claims = kube.list(f"{namespace_path(chart['namespace'])}/persistentvolumeclaims")
     lost = [("persistentvolumeclaims", claim) for claim in claims]
     for kind, item in _custom_resources(kube, chart):
@@ -58,7 +58,7 @@ def refuse_to_delete_others(
     )
     message = f"{chart['release']} stays installed, since uninstalling it would delete {some(names, 10)}"
     fix = (
-        f"to give them up, run `{command}`, then run this again. To keep them, undo the edit; or finish a destroy "
+        f"to delete them, run `{command}`, then run this again. To keep them, undo the edit; or finish a destroy "
         "with `pulumi destroy --continue-on-error`, which leaves only the chart and what it runs on, any CPU pool "
         "included"
     )
@@ -70,7 +70,7 @@ def _is_installed_by(chart: Properties, item: Object) -> bool:
 
 
 def _custom_resources(kube: Kube, chart: Properties) -> Iterator[tuple[str, Object]]:
-    """The objects of the chart's kinds that an uninstall deletes, each after the name of its CRD."""
+    """Yields each custom resource that an uninstall of the chart would delete, after the name of its CRD."""
     for name in [metadata["name"] for metadata in crds_of(kube, chart["groups"])]:
         crd = kube.get(f"{CRDS}/{name}")
         if not crd:
@@ -91,13 +91,13 @@ def _custom_resources(kube: Kube, chart: Properties) -> Iterator[tuple[str, Obje
 
 
 class UninstallGuardProvider(Provider):
-    """Does nothing until it is deleted, which is just before its chart's release is."""
+    """Runs `refuse_to_delete_others` when the guard is deleted, which is just before its Helm release is."""
 
     def create(self, props: Properties) -> dynamic.CreateResult:
         return dynamic.CreateResult(props["chart"]["release"], props)
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
-        """A release that is replaced is uninstalled first, and its id is then unknown."""
+        """Replaces the guard whenever the Helm release is replaced, since that uninstalls the chart too."""
         edits = changed(olds, news)
         return dynamic.DiffResult(bool(edits), [key for key in edits if key == "releaseId"], delete_before_replace=True)
 
@@ -115,7 +115,7 @@ class UninstallGuardProvider(Provider):
             if error.status or props["shared"]:
                 raise
             # The stack's own cluster may have been deleted by hand, and failing would leave the rest billing.
-            pulumi.log.warn(f"what goes with {release} is unchecked: {error}")
+            pulumi.log.warn(f"what uninstalling {release} deletes is unchecked: {error}")
 
 
 class UninstallGuard(dynamic.Resource, module="gpu-cluster", name="UninstallGuard"):

@@ -15,9 +15,10 @@ _CONTAINERS = (
 def pod_policy(
     name: str, rules: Mapping[str, str], namespaces: list[Any], opts: pulumi.ResourceOptions, **variables: str
 ) -> pulumi.Resource:
-    """Refuses new pods in the namespaces that match these label expressions. Returns what puts it in force.
+    """Declares a policy for new pods in the namespaces that match these label expressions, and returns its binding.
 
-    `rules` has each message with the CEL expression that must hold. They may use `variables.containers`.
+    `rules` maps each refusal's message to the CEL expression that must hold. An expression may use
+    `variables.containers`.
     """
     every_pod: Any = {"api_groups": [""], "api_versions": ["v1"]}
     policy = k8s.admissionregistration.v1.ValidatingAdmissionPolicy(
@@ -51,5 +52,5 @@ def pod_policy(
 
 
 def named(operator: str, *namespaces: str) -> dict[str, Any]:
-    """A label expression for the namespaces that are `In`, or `NotIn`, these."""
+    """Returns a label expression that selects namespaces by name. `operator` is `In` or `NotIn`."""
     return {"key": "kubernetes.io/metadata.name", "operator": operator, "values": sorted(namespaces)}

@@ -23,33 +23,36 @@ _CUDA_IMAGES = (
 
 
 def default_image(pool: GpuPool, mirror: Mirror) -> str:
+    """Returns the PyTorch image for the pool's GPUs, from the mirror if there is one."""
     return mirror.image(f"docker.io/{pool.image}").removeprefix("docker.io/")
 
 
 def mirror_problems(mirror: Mirror) -> Iterator[Problem]:
+    """Refuses a mirror that would give invalid image names."""
     return image_name_problems("mirror.images", mirror.image(BUSYBOX))
 
 
 def chart_image(stack: StackSpec, key: str, upstream: str) -> tuple[str, str]:
-    """The key that decides one of a chart's images, and that image as the stack pulls it."""
+    """Returns the key that decides one of a chart's images, and that image as the stack pulls it."""
     if stack.mirror.images:
         return "mirror.images", stack.mirror.image(upstream)
     return key, upstream
 
 
 def overrides_images(helm_values: Values) -> bool:
-    """Whether these values may replace a chart's images, which are then not known."""
+    """Returns whether these Helm values may replace a chart's images, in which case the images are unknown."""
     return "image" in str(helm_values).lower()
 
 
 def built_for(image: str) -> str | None:
-    """The vendor whose GPUs an image's name plainly asks for."""
+    """Returns the vendor that an image is built for, where its name clearly shows that."""
     if re.search("rocm", image, re.IGNORECASE):
         return "amd"
     return "nvidia" if re.search("|".join(_CUDA_IMAGES), image, re.IGNORECASE) else None
 
 
 def image_problems(key: str, image: OrOutput[str], pool: GpuPool) -> Iterator[Problem]:
+    """Refuses an invalid image name, and warns of an image for another vendor's GPUs. An Output is not checked."""
     if not isinstance(image, str):
         return
     name_problems = list(image_name_problems(key, image))

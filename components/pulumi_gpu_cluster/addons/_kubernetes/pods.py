@@ -1,4 +1,4 @@
-"""What a pod needs in order to use a pool's GPUs."""
+"""The resources, mounts and settings that a pod needs in order to use a pool's GPUs."""
 
 from ...spec.pools import GpuPool
 from ..worker_sizes.spec import WorkerSize
@@ -18,12 +18,15 @@ RESTRICTED_CONTAINER = {"allowPrivilegeEscalation": False, "capabilities": {"dro
 
 
 def capacity(pool: GpuPool) -> int:
-    """The devices of the pool at its largest."""
+    """Returns how many devices the pool has at its largest."""
     return pool.nodes.max * pool.devices_per_node
 
 
 def rdma_settings(pool: GpuPool) -> RdmaSummary | None:
-    """What a pod that takes a whole node adds so that its collectives use InfiniBand, and not silently TCP."""
+    """Returns what a pod on a whole node needs in order to use InfiniBand, or None if the pool offers none.
+
+    Without these settings, the pod's collectives silently fall back to TCP.
+    """
     if not pool.rdma_resource:
         return None
     env = {"NCCL_SOCKET_IFNAME": "eth0", "NCCL_NET_GDR_LEVEL": "SYS", **dict(pool.vendor.rdma_env)}
@@ -31,12 +34,12 @@ def rdma_settings(pool: GpuPool) -> RdmaSummary | None:
 
 
 def size_rdma(size: WorkerSize) -> RdmaSummary | None:
-    """A smaller pod gets none: it would take the adapters from its neighbours."""
+    """Returns `rdma_settings` for a size that takes a whole node. A smaller pod would take its neighbours' adapters."""
     return rdma_settings(size.pool) if size.gpus == size.pool.devices_per_node else None
 
 
 def size_resources(size: WorkerSize) -> dict[str, dict[str, str]]:
-    """A container's `resources`. CPU has no limit, which would only throttle data loading."""
+    """Returns a container's `resources`. CPU has no limit, which would only throttle data loading."""
     limits = {size.pool.resource: str(size.gpus)}
     if size.memory:
         limits["memory"] = size.memory
@@ -50,7 +53,7 @@ def size_resources(size: WorkerSize) -> dict[str, dict[str, str]]:
 
 
 def describe_pool(pool: GpuPool) -> PoolSummary:
-    """One entry of the `pools` output."""
+    """Returns the pool's entry in the `pools` output."""
     summary: PoolSummary = {
         "gpu": pool.model.name,
         "gpus": pool.devices_per_node * pool.nodes.min,

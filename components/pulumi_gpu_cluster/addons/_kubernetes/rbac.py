@@ -9,7 +9,7 @@ RBAC_GROUP = "rbac.authorization.k8s.io"
 
 
 def rule(group: str, resources: str, verbs: str, *names: str) -> Any:
-    """Resources and verbs are separated by spaces. With `names`, it covers only the objects of those names."""
+    """Returns one RBAC rule. Spaces separate the resources and the verbs. `names` limit it to those objects."""
     allowed = {"api_groups": [group], "resources": resources.split(), "verbs": verbs.split()}
     return allowed | {"resource_names": sorted(names)} if names else allowed
 

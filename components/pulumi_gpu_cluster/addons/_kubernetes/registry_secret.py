@@ -41,13 +41,13 @@ class ImagePullArgs(Model):
     """Image pull credentials by registry host. The component puts those that its pods may need in a Secret."""
 
     def pool_and_mirror_problems(self, *pools: GpuPool) -> Iterator[Problem]:
-        """What the rules for any pool and any mirror find."""
+        """Checks these pools and the mirror, with the rules that apply to every component."""
         yield from any_pool_problems(*pools)
         yield from mirror_problems(self.mirror)
 
 
 def docker_config_key(host: str) -> str:
-    """Docker Hub has only one spelling that every client takes."""
+    """Returns a registry's key in a Docker config. For Docker Hub, only one spelling works with every client."""
     return "https://index.docker.io/v1/" if host == DOCKER_HUB else host
 
 
@@ -68,7 +68,7 @@ def _secret(
     opts: pulumi.ResourceOptions,
     image: TextInput | None = None,
 ) -> "k8s.core.v1.Secret":
-    """Each login comes with its host or an image there. Of two for one host, the later counts."""
+    """Declares a docker-registry Secret. Each login follows its host, or an image there. A host's last login wins."""
     rows: Any = [[place, login.username, login.password] for place, login in logins]
     given: pulumi.Output[Any] = pulumi.Output.secret([rows, image])
     config = given.apply(lambda known: _docker_config(*known))
@@ -89,13 +89,13 @@ def pull_secret(
     secret_name: str | None = PULL_SECRET,
     image: TextInput | None = None,
 ) -> "k8s.core.v1.Secret":
-    """One Secret with these logins, or only the one for `image`. With no `secret_name`, Pulumi auto-names it."""
+    """Declares a Secret with these logins, or only the one for `image`. With no `secret_name`, Pulumi names it."""
     metadata = {"namespace": namespace} | ({"name": secret_name} if secret_name else {})
     return _secret(name, metadata, sorted(logins.items()), opts, image)
 
 
 def logins_for_image(image: TextInput, logins: Logins) -> Logins:
-    """The one login that a pod with this image needs, or none. An Output may turn out to need any."""
+    """Returns the login that a pod with this image needs, if any. For an image that is an Output, returns them all."""
     if not isinstance(image, str):
         return logins
     host = image_host(image)

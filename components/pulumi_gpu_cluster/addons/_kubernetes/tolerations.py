@@ -1,4 +1,4 @@
-"""An override replaces a list whole, so it can undo the tolerations that a pool's taints need."""
+"""Finds overrides that drop the tolerations for a pool's taints, as an override replaces a whole list."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +10,7 @@ from ...spec.values import merged, nested, value_at
 
 
 def lost_tolerations(key: str, override: Values, path: str, pools: Sequence[GpuPool]) -> Iterator[Problem]:
-    """`path` is where the generated values have their tolerations, and `key` is the override's."""
+    """Refuses an override whose list at `path` does not tolerate the pools' taints. `key` is the override's key."""
     taints = sorted({taint for pool in pools for taint in pool.node_taints if taint.effect != "PreferNoSchedule"})
     final = value_at(merged(nested({path: tolerations(taints)}), override), path)
     lost = untolerated(taints, mappings_in(final))
@@ -21,5 +21,5 @@ def lost_tolerations(key: str, override: Values, path: str, pools: Sequence[GpuP
 
 
 def mappings_in(value: object) -> list[Values]:
-    """The tolerations in a free-form value."""
+    """Returns the mappings in a free-form list, or none if the value is not a list."""
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []

@@ -46,14 +46,15 @@ class AcceptanceProvider(RepeatedStep):
         if untested := _untested(results):
             names = ", ".join(untested[:10])
             message = f"{len(untested)} of {len(results)} nodes are not tested, as work holds their GPUs: {names}"
-            fix = "run `pulumi up` when they are idle, which tests only these"
+            fix = "run `pulumi up` when they are idle, which tests only these nodes"
             pulumi.log.warn(str(Problem(f"pools.{props['plan']['pool']}.acceptance", message, fix)))
         tested = {key: props[key] for key in ("plan", "fabric", "namespaceUid")}
         return dynamic.CreateResult(props["plan"]["namespace"], tested | {"results": results})
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
+        """Reports a change if an input that affects the tests has changed, or if a node was left untested."""
         # Nodes that release 0.1.0 has accepted have no `fabric`, and the upgrade alone tests none of them again.
-        # In a refresh, `news` is that release's too.
+        # In a refresh, `news` also comes from that release's state.
         edited = set(changed({"fabric": news.get("fabric")} | olds, news)) - {"kubeconfig", "timeoutSeconds"}
         return dynamic.DiffResult(changes=bool(edited or _untested(olds["results"])))
 

@@ -44,12 +44,12 @@ class AcceptanceAddOn(AddOn):
             elif not old or edited(old, new, "smoke", "rccl", "acrossNodes", "minBusBandwidthGbps", "image"):
                 message = "Every node is tested. That takes all of its GPUs, so `pulumi up` fails where work holds one."
                 if after.sharing:
-                    message = "Every idle node is tested. A later `pulumi up` tests those that work holds now."
+                    message = "Every idle node is tested. A later `pulumi up` tests the nodes that are busy now."
                 yield Change("note", "nodes-tested", key, message, causes=(f"{key}.*",))
 
 
 def all_reduce_floor(pool: GpuPool) -> float | None:
-    """The GB/s that the pool's acceptance test demands; None where it measures no all-reduce."""
+    """Returns the lowest all-reduce bandwidth that passes on this pool, in GB/s, or None if none is measured."""
     tests = pool.acceptance
     if not tests or tests.rccl is False:
         return None
@@ -68,7 +68,11 @@ def acceptance_problems(pool: GpuPool) -> Iterator[Problem]:
     elif (tests.rccl or floor is not None) and pool.devices_per_node < 2:
         yield Problem(key, "an all-reduce needs two GPUs in a node", "set `rccl: false`")
     elif tests.rccl and floor is None:
-        yield Problem(f"{key}.rccl", "no published floor is known for these nodes", "give minBusBandwidthGbps")
+        yield Problem(
+            f"{key}.rccl",
+            "no published floor for the all-reduce's bandwidth is known for these nodes",
+            "give minBusBandwidthGbps",
+        )
     elif not tests.smoke and floor is None:
         yield Problem(key, "no test is left to run", "turn smoke on, or leave acceptance out")
     elif not pool.nodes.min:

@@ -52,13 +52,14 @@ class Plan(Model):
 
 
 def pod_name(plan: Plan, node: Object, prefix: str = "acceptance") -> str:
-    """A digest of the node and of what is tested."""
+    """Returns a name with a digest of the node and of what is tested, so that a finished pod records that result."""
     tested = plan.model_dump(include={"resource", "devices", "image", "smoke", "floor_gbps", "triggers"})
     digest = hashlib.sha256(json.dumps([uid_of(node), tested], sort_keys=True).encode())
     return f"{prefix}-{digest.hexdigest()[:12]}"
 
 
 def node_pod(plan: Plan, name: str, node: str, timeout: float) -> Object:
+    """Returns the pod that runs the tests of one node."""
     tests = [_test(plan, "smoke")] if plan.smoke else []
     if plan.floor_gbps is not None:
         tests.append(_test(plan, "rccl", plan.floor_gbps))
@@ -66,7 +67,7 @@ def node_pod(plan: Plan, name: str, node: str, timeout: float) -> Object:
 
 
 def pair_pods(plan: Plan, fabric: RdmaSummary, nodes: dict[str, str], timeout: float) -> list[Object]:
-    """`nodes` has the two nodes by pod name."""
+    """Returns the two pods that run an all-reduce over InfiniBand. `nodes` maps each pod's name to its node."""
     pods, first = [], next(iter(nodes))
     for rank, (name, node) in enumerate(nodes.items()):
         test = _test(plan, "rccl", FABRIC_FLOOR_GBPS)

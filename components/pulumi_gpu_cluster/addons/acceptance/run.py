@@ -17,7 +17,7 @@ POLL_SECONDS = 2.0
 SCHEDULING_SECONDS = 120.0
 """How long a pod may find its node's GPUs in use."""
 BUSY_SECONDS = 10.0
-"""The same, where such a node is skipped."""
+"""How long a pod may find its node's GPUs in use, where a busy node is skipped."""
 UNTESTED = "not tested: its GPUs were in use"
 _MAX_FAILURES_SHOWN = 10
 
@@ -53,7 +53,10 @@ def _end_unfinished(kube: Kube, plan: Plan) -> None:
 
 
 def _test_pairs(kube: Kube, plan: Plan, fabric: RdmaSummary, nodes: list[Object], timeout: float) -> Results:
-    """Pairs up the nodes that have not passed. One that has work is left for later: it has passed its own tests."""
+    """Tests InfiniBand on pairs of the nodes that have not yet passed that test.
+
+    A busy node is left for a later run, since it has passed its own tests.
+    """
     by_pod = {pod_name(plan, node, "acceptance-pair"): name_of(node) for node in nodes}
     results: Results = {}
     for pod in list(kube.list(plan.pods, labelSelector=PAIR)):
@@ -83,6 +86,7 @@ def _test_pairs(kube: Kube, plan: Plan, fabric: RdmaSummary, nodes: list[Object]
 
 
 def _await(kube: Kube, plan: Plan, groups: list[Group], timeout: float, skip_busy: bool) -> Results:
+    """Waits until every group has passed, failed or been skipped as busy. Raises Refusal if any has failed."""
     if not groups:
         return {}
     results: Results = {}
@@ -127,7 +131,7 @@ def _refusal(plan: Plan, failed: dict[str, str], groups: list[Group]) -> Problem
 
 
 def _usable_nodes(kube: Kube, plan: Plan) -> list[Object]:
-    """Not those that an autoscaler is still setting up or already draining."""
+    """Returns the pool's nodes that offer all their GPUs, which leaves out any that are starting or draining."""
     return [
         node
         for node in kube.list(NODES, labelSelector=label_selector(plan.selector))
@@ -138,7 +142,7 @@ def _usable_nodes(kube: Kube, plan: Plan) -> list[Object]:
 
 
 def _start_pods(kube: Kube, plan: Plan, nodes: dict[str, str], timeout: float) -> None:
-    """`nodes` is by pod name."""
+    """Deletes outdated and failed pods, and creates the missing ones. `nodes` maps each pod's name to its node."""
     kept = set()
     for pod in list(kube.list(plan.pods, labelSelector=f"!{PAIR}")):
         name, phase = pod["metadata"]["name"], pod["status"]["phase"]
@@ -159,7 +163,7 @@ def _container_states(pod: Object, state: str) -> dict[str, Object]:
 
 
 def _messages(pod: Object) -> dict[str, str]:
-    """A script that was killed wrote no verdict; its message is then the end of its log."""
+    """Returns each finished test's result line. For a script that was killed, that is the end of its log."""
     return {
         name: " ".join(ended.get("message", "").split())[-300:]
         for name, ended in _container_states(pod, "terminated").items()
@@ -173,6 +177,7 @@ def _finds_gpus_in_use(pod: Object, plan: Plan) -> bool:
 
 
 def _failure(pod: Object, waited: float, timeout: float) -> str | None:
+    """Returns why the pod has failed or cannot finish, or None if it has passed or may still pass."""
     status = pod["status"]
     if status["phase"] == "Succeeded":
         return None

@@ -57,6 +57,7 @@ class CertManagerAddOn(ChartAddOn):
 
 
 def version_problems(pinned: str | None, kubernetes: str | None) -> Iterator[Problem]:
+    """Checks that the pinned or default cert-manager version is supported, and covers this Kubernetes version."""
     key, fitting = "certManager.version", release_for(CERT_MANAGER_RELEASES, kubernetes)
     version = pinned or fitting
     row = next((row for row in CERT_MANAGER_RELEASES if version_key(row.version)[:2] == version_key(version)[:2]), None)

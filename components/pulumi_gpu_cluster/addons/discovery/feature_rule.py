@@ -19,6 +19,7 @@ def pci_rule(
     opts: pulumi.ResourceOptions,
     also: Sequence[Values] = (),
 ) -> "k8s.apiextensions.CustomResource":
+    """Declares a NodeFeatureRule that labels each node which has one of these PCI devices and matches `also`."""
     ids = {"vendor": {"op": "In", "value": [vendor]}, "device": {"op": "In", "value": list(devices)}}
     features = [{"feature": "pci.device", "matchExpressions": ids}, *also]
     return k8s.apiextensions.CustomResource(
@@ -32,6 +33,6 @@ def pci_rule(
 
 
 def pci_devices(rule: Values) -> set[str]:
-    """What one of `pci_rule`'s rules matches, as vendor:device."""
+    """Returns the devices that a rule made by `pci_rule` matches, each as vendor:device."""
     ids = rule["matchFeatures"][0]["matchExpressions"]
     return {f"{vendor}:{device}" for vendor in ids["vendor"]["value"] for device in ids["device"]["value"]}

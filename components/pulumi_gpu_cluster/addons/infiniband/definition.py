@@ -20,7 +20,7 @@ NETWORK_OPERATOR = Chart(
 
 
 class InfiniBandAddOn(AddOn):
-    """Installed where a pool has `infiniband` on a cloud that offers pods an RDMA device."""
+    """Installs the network operator if a pool has `infiniband` on a cloud that offers pods an RDMA device."""
 
     key = "pools.*.infiniband"
     stage = Stage.OPERATORS

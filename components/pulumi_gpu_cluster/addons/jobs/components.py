@@ -88,11 +88,11 @@ class GpuJob(Component):
         self.register_outputs({**self.summary, **once.outputs})
 
     def child(self, **options: Any) -> pulumi.ResourceOptions:
-        """Options for one of the job's Kubernetes objects, with what the job was told to depend on."""
+        """Returns options for one of the job's Kubernetes objects, with the dependencies that the job was given."""
         return self._order.merge(super().child(**options))
 
     def _publish_ranks(self, name: str, namespace: TextInput) -> "k8s.core.v1.Service":
-        """Gives each pod a DNS name."""
+        """Declares the headless Service that gives each pod a DNS name."""
         subdomain = f"ranks-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
         return k8s.core.v1.Service(
             f"{name}-ranks",

@@ -53,6 +53,7 @@ class JobsAddOn(WorkAddOn):
 
 
 def _limit_changes(key: str, old: JobSpec, new: JobSpec) -> Iterator[Effect]:
+    """Yields the effects of an edit that leaves the pod as it is. A lower limit can fail a running job."""
     if new.timeout_seconds and new.timeout_seconds < (old.timeout_seconds or float("inf")):
         message = f"The job fails at once if it is running and began more than {new.timeout_seconds:,} s ago."
         yield Change("disrupts", "job-limited", f"{key}.timeoutSeconds", message)

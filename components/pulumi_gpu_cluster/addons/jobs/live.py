@@ -20,15 +20,15 @@ from .runs import RUN
 
 @dataclass(frozen=True)
 class LiveJobs:
-    """The Jobs of the cluster that a provider reaches. Each method raises KubeError if it cannot tell."""
+    """Reads Jobs from the cluster of a Kubernetes provider. Each method raises KubeError if a request fails."""
 
     kubeconfig: str | None
-    """As the provider takes it: text or a path. None is the ambient kubeconfig."""
+    """The provider's kubeconfig, as text or a path. None stands for the ambient kubeconfig."""
     context: str | None
 
     @classmethod
     async def of(cls, provider: pulumi.ProviderResource | None) -> Self | None:
-        """With no provider, those of the default one. None where the provider's settings do not tell the cluster."""
+        """Returns a reader for this provider, or for the default one. Returns None if its cluster cannot be told."""
         if isinstance(settings.get_monitor(), mocks.MockMonitor) or (provider and "kubeconfig" not in vars(provider)):
             return None
         config, values = pulumi.Config("kubernetes"), []
@@ -39,18 +39,19 @@ class LiveJobs:
         return None if contains_unknowns(values) or any(overrides) else cls(kubeconfig, context)
 
     def find(self, job: Object) -> Object | None:
-        """The Job as it is now, or None if it is gone or going."""
+        """Returns the Job as it is now, or None if it is deleted or being deleted."""
         with self._connect() as kube:
             found = kube.get(f"{jobs_path(namespace_of(job))}/{name_of(job)}")
         return found if found and "deletionTimestamp" not in found["metadata"] else None
 
     def has_run(self, namespace: str, run_id: str) -> bool:
+        """Returns whether the namespace has a Job with this run id."""
         with self._connect() as kube:
             jobs = kube.list(jobs_path(namespace))
             return any(annotations_of(job).get(RUN) == run_id for job in jobs)
 
     def is_waiting(self, job: Object) -> bool:
-        """Whether the Job is queued or pending, and nothing shows that a container of it has started."""
+        """Returns whether the Job is queued or pending, with no sign that any of its containers has started."""
         status = job.get("status", {})
         if any(status.get(count) for count in ("succeeded", "failed", "terminating")):
             return False
@@ -69,7 +70,10 @@ class LiveJobs:
 
 
 def is_outdated(job: Object, pod: Object) -> bool:
-    """Whether the Job lacks something that today's `pod` needs in order to start. Kueue adds to what a Job has."""
+    """Returns whether the Job lacks something that the newly built `pod` needs in order to start.
+
+    The Job may have more selectors and tolerations than `pod`, because Kueue adds some.
+    """
     old = job["spec"]["template"]["spec"]
     selector = {key: value for key, value in pod["nodeSelector"].items() if key != SKYPILOT_LABEL}
     tolerated = [_without_empty(each) for each in old.get("tolerations", ())]
@@ -85,7 +89,7 @@ def _without_empty(item: Object) -> Object:
 
 
 def _needs(pod: Object) -> object:
-    """The image, the names of the resources, and the Secrets."""
+    """Returns the parts of a pod that must match exactly: its image, its resources' names and its Secrets."""
     container = pod["containers"][0]
     sources = (each.get("valueFrom", {}) for each in container.get("env") or ())
     secrets = [source["secretKeyRef"] for source in sources if "secretKeyRef" in source]

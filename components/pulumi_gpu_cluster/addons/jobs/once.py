@@ -1,7 +1,21 @@
-"""Declares a job's Job so that it runs once.
+"""Declares a job's Kubernetes Job so that it runs once, whatever later happens to the Job or to the pool.
 
-Pulumi creates a resource again whenever it has left the state, and cannot be told not to. So unless a run is due or
-the Job is still there, what is declared is a placeholder, which starts no pod.
+Left alone, Pulumi would run a job again in two cases. It replaces a Job whose pod template changes, as it does with a
+new default image or taint. And it creates again any Job that has left the state. So:
+
+- Pulumi ignores changes to the template. Only a new run id, in the annotation RUN, replaces the Job.
+- The job gets a new run id when its own settings change, on `--replace`, or when it is still waiting to start and its
+  pod is outdated. runs.py explains the id, and where the state holds it.
+- If the job has run and its Job is gone, a placeholder is declared instead: a Job of zero completions, which starts no
+  pod. The Job cannot just be left out, since the choice is made too late to decide which resources exist.
+
+That choice is a `_Plan`. It is made asynchronously, and reaches the Job's inputs as Outputs. These resources take part:
+
+- `<name>-job`, a Stash. Its id is the run's token, and `--replace` changes it.
+- `<name>-turn`, an empty component. It delays the plan until the Job's dependencies are done.
+- `<name>-awaited`, a Stash, only with `wait`. It records the run before the wait, which may fail.
+- `<name>-job`, the Job or its placeholder.
+- `<name>-outcome`, only with `wait`. It keeps failing `pulumi up` after a failed Job has been deleted.
 """
 
 import asyncio
@@ -43,30 +57,37 @@ class _Plan:
     """What this `pulumi up` does about the job."""
 
     action: Literal["start", "keep", "unchecked", "gone"]
-    """`unchecked` keeps a Job that the cluster could not be asked about."""
+    """`start` begins a new run, `keep` leaves a Job that was seen in the cluster, and `gone` means that none is left.
+
+    `unchecked` leaves a Job that is in the state, where the cluster could not be asked about it.
+    """
     run: Run
     past: Past
 
     @property
     def has_pods(self) -> bool:
-        """Whether the Job gets pods if Pulumi creates it."""
+        """Whether Pulumi is given the real Job, and not a placeholder."""
         return self.action in ("start", "keep")
 
 
 def detached(value: Awaitable[Any]) -> pulumi.Output[Any]:
-    """An Output that depends on no resource, so that no deletion or replacement follows from it."""
+    """Wraps a value in an Output that depends on no resource, so that it causes no deletion or replacement."""
     return pulumi.Output.from_input(value)
 
 
 def _recorded(value: Callable[[], Awaitable[Any]]) -> pulumi.Output[Any]:
-    """Secret, as a digest may be of a secret. Unknown in a preview, or a saved plan would refuse a later outcome."""
+    """Returns an Output for one part of the record. It is secret, because a digest may cover a secret setting.
+
+    In a preview it is unknown. Otherwise a saved plan would refuse an outcome that arrives after the preview.
+    """
     return pulumi.Output.secret(UNKNOWN if pulumi.runtime.is_dry_run() else detached(value()))
 
 
 class RunsOnce:
-    """Declares a Job as a child of `parent`, with the record of its run. Nothing of the record depends on a pool.
+    """Declares a Job as a child of `parent`, with the resources that record its run.
 
-    `settings` are what the user wrote, `state` is what `stored_jobs` gave, and `opts` are the Job's.
+    `settings` is the result of `written`, `state` is that of `stored_jobs`, and `opts` are the Job's options. No part
+    of the record depends on a pool, so the record outlasts the pools.
     """
 
     job: "k8s.batch.v1.Job"
@@ -88,7 +109,7 @@ class RunsOnce:
         own = pulumi.ResourceOptions(parent=parent, protect=False)
         # Named as the Job is, so that `--replace '**::<name>-job'` gives it a new id, even when the Job is gone.
         self._token = pulumi.Stash(f"{name}-job", own, input="")
-        # Its URN resolves once the Job's dependencies are done. A pod may start while the gate waits.
+        # The plan waits for the Job's dependencies, since a pending pod may start while the gate waits.
         after = own.merge(pulumi.ResourceOptions(depends_on=opts.depends_on))
         self._turn = pulumi.ComponentResource("gpu-cluster:addons:GpuJobTurn", f"{name}-turn", None, after)
         self._live = asyncio.ensure_future(LiveJobs.of(parent.get_provider("kubernetes:batch/v1:Job")))
@@ -120,7 +141,7 @@ class RunsOnce:
             JobOutcome(JobOutcomeProvider(), f"{name}-outcome", {"problem": detached(self._problem())}, own)
 
     async def _decide(self) -> _Plan | None:
-        """None where a setting is unknown."""
+        """Chooses the plan from the state and then from the cluster. Returns None if a setting is still unknown."""
         settings, token = await self._settings.future(), await self._token.id.future() or ""
         await self._turn.urn.future()
         if settings is None:
@@ -128,7 +149,7 @@ class RunsOnce:
         past = Past(self._state, await self._parent.urn.future() or "", token, settings, self._waits)
         latest = past.latest
         successor = Run.of(f"{token}/{digest(settings)}/{past.next_serial}")
-        if not latest and past.has_unmarked(settings):  # it may be this one, under an alias that is new in this run
+        if not latest and past.has_unmarked(settings):  # an old Job may be this job's, under a new alias
             return _Plan("start", Run(f"/{successor.digest}/0", token), past)
         if not latest or latest.digest != successor.digest or past.is_replaced:
             return _Plan("start", successor, past)
@@ -137,13 +158,17 @@ class RunsOnce:
         if not past.job:
             return _Plan("gone", run if past.outputs.get("run") else replace(run, id=successor.id), past)
         if live := await self._live:
-            with suppress(KubeError):  # if it lasts, the provider says why
+            with suppress(KubeError):  # if the outage lasts, Pulumi's provider reports it
                 return await self._decide_by_cluster(live, past.job, _Plan("keep", run, past), successor)
         return _Plan("gone" if is_placeholder(past.job) else "unchecked", run, past)
 
     async def _decide_by_cluster(self, live: LiveJobs, stored: Object, keep: _Plan, successor: Run) -> _Plan:
+        """Chooses the plan for an unchanged job whose Job is in the state, from that Job as it is now.
+
+        A Job that has not started, and that lacks something which it now needs, is submitted again as `successor`.
+        """
         job = await asyncio.to_thread(live.find, stored)
-        if not job and self._would_update(stored, keep.past):  # which would fail with "not found"
+        if not job and self._would_update(stored, keep.past):  # the update would fail with "not found"
             return _Plan("gone", replace(keep.run, id=successor.id), keep.past)
         if not job or is_placeholder(job):
             return replace(keep, action="gone")
@@ -153,6 +178,7 @@ class RunsOnce:
         return replace(keep, run=keep.run.seen_in(job))
 
     def _would_update(self, stored: Object, past: Past) -> bool:
+        """Returns whether Pulumi would update the stored Job in place."""
         spec, seconds = self._manifest["spec"], self._manifest["metadata"]["annotations"].get(WAIT_SECONDS)
         return (
             not past.outputs.get("run")  # a new release may add to its metadata
@@ -162,6 +188,8 @@ class RunsOnce:
         )
 
     def _either(self, with_pods: object, without: object) -> pulumi.Output[Any]:
+        """Returns an Output of `with_pods` if the plan declares the real Job, and of `without` for a placeholder."""
+
         async def choose() -> object:
             plan = await self._plan
             return UNKNOWN if not plan else with_pods if plan.has_pods else without
@@ -169,6 +197,7 @@ class RunsOnce:
         return detached(choose())
 
     async def _annotation(self) -> object:
+        """Returns the value of the Job's RUN annotation, and tells the user if a placeholder is about to appear."""
         plan = await self._plan
         if not plan:
             return UNKNOWN
@@ -179,17 +208,18 @@ class RunsOnce:
             message = f"{self._name} runs once, and its Job is gone. A placeholder that starts no pod takes its place."
             pulumi.info(f"{message} To run it again, use {self._replace_command}.", self._parent)
         if annotation and pulumi.runtime.is_dry_run() and not (past.latest and past.latest.id == annotation):
-            return UNKNOWN  # the token may be, and a saved plan holds the update to what is known
+            return UNKNOWN  # the token may be unknown, and a saved plan fixes every known value
         return pulumi.Output.secret(annotation) if annotation and await self._settings.is_secret() else annotation
 
     async def _read_result(self) -> Object | None:
-        """The Job, once Pulumi is done with it, if it is that of the planned run. `--exclude` may have left it."""
+        """Returns the Job once Pulumi has handled it, or None if it is not the planned run's, as with `--exclude`."""
         plan = await self._plan
         job: Object = {key: await getattr(self.job, key).future() or {} for key in ("metadata", "spec", "status")}
         exists = "uid" in job["metadata"]  # a creation that is skipped gives the inputs back
         return job if plan and exists and annotations_of(job).get(RUN) == plan.run.annotation else None
 
     async def _record(self) -> object:
+        """Returns the output `run`: the planned run if it got its Job, and otherwise the run that the state had."""
         plan, job = await self._plan, await self._result
         if plan:
             run = plan.run.seen_in(job) if job else plan.past.latest
@@ -198,6 +228,7 @@ class RunsOnce:
         return next((each.outputs.get("run") for each in self._state if each.urn == urn), None)
 
     async def _attempt(self) -> object:
+        """Returns the input of the `-awaited` Stash: the id of the run that `pulumi up` sets out to wait for."""
         plan = await self._plan
         if not plan or (plan.action == "start" and pulumi.runtime.is_dry_run()):
             return UNKNOWN
@@ -205,7 +236,10 @@ class RunsOnce:
         return plan.past.awaited if is_settled else plan.run.id
 
     async def _skipped(self) -> str | None:
-        """The id of an awaited run that got no Job, as with `--exclude`, or `--continue-on-error` past a gate."""
+        """Returns the id of an awaited run that never got its Job, so that the next `pulumi up` still starts it.
+
+        That happens with `--exclude`, and with `--continue-on-error` after a gate has failed.
+        """
         plan, live = await self._plan, await self._live
         if plan and plan.action == "start" and self._waits and live and not await self._result:
             namespace = (await self._settings.future() or {})["namespace"]
@@ -214,6 +248,7 @@ class RunsOnce:
         return None
 
     async def _problem(self) -> object:
+        """Returns the error for an awaited job whose Job is gone without having succeeded, and otherwise ""."""
         plan = await self._plan
         if not plan:
             return UNKNOWN

@@ -1,4 +1,4 @@
-"""Fails `pulumi up` for a job that it waits for, whose Job is gone and was not seen to succeed."""
+"""Fails `pulumi up` for a job with `wait` whose Job is gone and was never seen to succeed."""
 
 import pulumi
 from pulumi import dynamic
@@ -16,4 +16,4 @@ class JobOutcomeProvider(RepeatedStep):
 
 
 class JobOutcome(dynamic.Resource, module="gpu-cluster", name="JobOutcome"):
-    """The step of JobOutcomeProvider."""
+    """The dynamic resource that reports such a job's failure."""

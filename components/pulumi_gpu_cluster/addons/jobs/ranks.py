@@ -9,12 +9,12 @@ JOIN_SECONDS = 1800
 
 
 def master_address(subdomain: str) -> str:
-    """The first rank's DNS name. `subdomain` is the name of the pods' headless Service."""
+    """Returns the first rank's DNS name. `subdomain` is the name of the pods' headless Service."""
     return f"$(GPU_CLUSTER_JOB)-0.{subdomain}"  # the kubelet expands the names that sort earlier
 
 
 def rank_env(size: WorkerSize, nodes: int, master: object) -> dict[str, Values]:
-    """Kubernetes' entries by name. `master` is what `master_address` gives, or an Output of that."""
+    """Returns torchrun's variables, as `default_env` for `pod_spec`. `master` is the result of `master_address`."""
     values = {
         "PET_NNODES": str(nodes),
         "PET_NPROC_PER_NODE": str(size.gpus),

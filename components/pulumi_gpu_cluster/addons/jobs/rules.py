@@ -1,4 +1,4 @@
-"""Jobs that could never start, or not on the GPUs that they ask for."""
+"""Finds jobs that could never start, or not on the GPUs that they ask for."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from .spec import JobSettings
 
 
 def job_problems(key: str, job: JobSettings, pool: GpuPool, gpus: int) -> Iterator[Problem]:
-    """`gpus` are those of one pod."""
+    """Checks one job against its pool. `gpus` is the number for one pod."""
     yield from pod_problems(key, job, job.command)
     if not job.image and not job.command:
         yield Problem(key, "the default image runs nothing by itself", "give a command, or an image")

@@ -1,4 +1,15 @@
-"""One run of a job, and what the state holds of a job's latest run."""
+"""Identifies each run of a job, and finds a job's latest run in the previous state. See once.py for the design.
+
+A run's id is `token/digest/serial`. The token is the id of a Stash, which changes only on `--replace`, and by which a
+renamed job is found. The digest covers the settings that the user wrote. The serial counts the job's Jobs, so the run
+with the highest serial is the latest.
+
+The id is stored in three places, because each can be lost or out of date. The component's output `run` is not written
+by an update that fails. The `-awaited` Stash is written before the Job is, but only for a job with `wait`. The Job's
+annotation leaves the state when a refresh finds that the Job was deleted.
+
+Versions up to 0.2.0 stored no id. Their Jobs count as serial 0, and unmarked.py reads their settings back.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -18,13 +29,13 @@ _JOB, _STASH = "kubernetes:batch/v1:Job", "pulumi:index:Stash"
 
 
 def stored_jobs() -> list[StoredResource]:
-    """The GpuJobs in the state, with their Jobs and records."""
+    """Returns the GpuJob components of the previous state, with their Jobs and Stashes."""
     kinds = (COMPONENT_TYPE, _JOB, _STASH)
     return [each for each in stored_resources() if each.type in kinds and COMPONENT_TYPE in each.urn]
 
 
 def is_placeholder(job: Object) -> bool:
-    """Whether the Job only stands in for one that was deleted, and starts no pod."""
+    """Returns whether the Job is a placeholder for a deleted one. A placeholder starts no pod."""
     return bool(job["spec"].get("completions") == 0)
 
 
@@ -33,16 +44,17 @@ class Run:
     """One run of a job. The component's output `run` holds these fields."""
 
     id: str
-    """`token/digest/serial`: the token and the settings that it began with, and the count of the job's Jobs."""
+    """`token/digest/serial`: the token and the settings' digest when the run began, and the run's number."""
     token: str = ""
-    """The id of the resource that `--replace` replaces, which a run may have begun without."""
+    """The token as last seen. A run that began before the job had a token has none in its id."""
     job: str = ""
-    """The name of the Job that the outcome is of."""
+    """The name of the Job that showed the outcome."""
     outcome: Literal["", "awaited", "failed", "succeeded"] = ""
     """`awaited` means that `pulumi up` waited, and saw no end."""
 
     @classmethod
     def of(cls, run_id: str) -> Self:
+        """Returns the run that an id names, with no outcome yet."""
         return cls(run_id, run_id.split("/")[0])
 
     @property
@@ -59,7 +71,7 @@ class Run:
         return self.id if self.serial else None
 
     def seen_in(self, job: Object | None) -> Self:
-        """The run with the outcome that this Job shows, if the Job is its own."""
+        """Returns the run with the outcome that `job` shows. A placeholder, or another run's Job, changes nothing."""
         if not job or is_placeholder(job) or annotations_of(job).get(RUN) != self.annotation:
             return self
         conditions, outcome = true_conditions(job), self.outcome if self.job in ("", name_of(job)) else ""
@@ -73,16 +85,19 @@ class Run:
 
 
 class Past:
-    """What the state held of one job when this `pulumi up` began. After a rename by alias, the token finds it."""
+    """What the state held about one job when this `pulumi up` began.
+
+    The job's resources are found by their URNs. After a rename with an alias, they are found by the token instead.
+    """
 
     outputs: Values
-    """The component's."""
+    """The stored outputs of the GpuJob component."""
     job: Object | None
     """The Job as Pulumi last saw it."""
     awaited: str
     """The id of the last run that `pulumi up` set out to wait for, if any."""
     latest: Run | None
-    """None if the job has never run."""
+    """The latest run, or None if the job has never run."""
     next_serial: int
     """The serial of the next Job."""
     is_replaced: bool
@@ -98,10 +113,10 @@ class Past:
         has_token = bool(self._child(_STASH, "job"))
 
         runs = self._runs()
-        if not runs and (self.job or self.outputs.get("name")):  # an earlier release ran it
+        if not runs and (self.job or self.outputs.get("name")):  # version 0.2.0 or earlier ran the job
             is_edited = self.job and not was_made_from(self.job, settings)
             runs = [Run.of(f"/{'earlier' if is_edited else digest(settings)}/0")]
-        elif not runs and waits and own is not None and not has_token:  # and there, its wait failed
+        elif not runs and waits and own is not None and not has_token:  # such a version's wait for it failed
             runs = [Run(f"/{digest(settings)}/0", outcome="awaited")]
         latest = max(runs, key=lambda run: run.serial, default=None)
         if latest and not latest.outcome and latest.id == self.awaited:
@@ -112,11 +127,11 @@ class Past:
         self.is_replaced = has_token and bool(tokens) and token not in tokens
 
     def has_unmarked(self, settings: Values) -> bool:
-        """Whether an earlier release made any Job from these settings."""
+        """Returns whether the state has a Job that version 0.2.0 or earlier made from these settings."""
         return any(RUN not in annotations_of(job) and was_made_from(job, settings) for job in self._jobs())
 
     def _runs(self) -> list[Run]:
-        """From each place that names one. Any of them can be lost or behind: by a refresh, a failure or `--target`."""
+        """Returns the run that each of the three places names: the outputs, the `-awaited` Stash and the Job."""
         runs = [Run(**self.outputs["run"])] if self.outputs.get("run") else []
         if self.awaited:
             runs.append(Run.of(self.awaited))
@@ -125,6 +140,7 @@ class Past:
         return runs
 
     def _child(self, kind: str, role: str) -> Values | None:
+        """Returns the stored outputs of the component's child of this type, whose name ends in `role`."""
         *types, name = self._urn.split("::", 3)
         urn = f"{'::'.join(types)}${kind}::{name}-{role}"
         return next((each.outputs for each in self._state if each.urn == urn), None)
@@ -133,12 +149,15 @@ class Past:
         return (each.outputs for each in self._state if each.type == _JOB and "spec" in each.outputs)
 
     def _is_own(self, run_id: object) -> bool:
+        """Returns whether a run id starts with this job's token."""
         return bool(self._token) and str(run_id).startswith(f"{self._token}/")
 
     def _renamed(self, run_id: Callable[[Values], object]) -> Values:
+        """Returns the outputs of the first stored resource in which `run_id` finds this job's token."""
         return next((each.outputs for each in self._state if self._is_own(run_id(each.outputs))), {})
 
     def _renamed_job(self) -> Object | None:
+        """Returns the stored Job that has the recorded name, or this job's token in its run id."""
         name = self.outputs.get("name")
         found = (job for job in self._jobs() if name_of(job) == name or self._is_own(annotations_of(job).get(RUN)))
         return next(found, None)

@@ -1,4 +1,4 @@
-"""Reads what the user wrote back from a Job of release 0.1.0 or 0.2.0, which recorded no run."""
+"""Reads a job's settings back from a Job that version 0.1.0 or 0.2.0 created, as those recorded no run."""
 
 from ...kube import Object, namespace_of
 from ...spec.base import Values
@@ -19,7 +19,7 @@ _DEFAULT_ENV = {
 
 
 def was_made_from(job: Object, settings: Values) -> bool:
-    """Whether these settings, as `written` gives them, are those that the Job was created from."""
+    """Returns whether the Job was created from these settings, which are in the form that `written` returns."""
     spec = job["spec"]
     container = spec["template"]["spec"]["containers"][0]
     requests = container["resources"]["requests"]

@@ -1,4 +1,4 @@
-"""What the user wrote for a job's pod. Only a change to that runs the job again."""
+"""Collects the settings that the user wrote for a job's pod. Only an edit of these runs the job again."""
 
 import hashlib
 import json
@@ -11,9 +11,9 @@ from .spec import JobSettings
 
 
 def written(job: JobSettings, size: Shape, namespace: object) -> Values:
-    """The job's own settings, with nothing that a pool, a mirror, a login or the catalog decides.
+    """Returns the job's own settings, without anything that a pool, a mirror, a login or the catalog decides.
 
-    A variable that names a secret is None: which secret it names is in the Secret, and not in the pod.
+    A variable that names a secret has the value None, since the pod is the same whichever secret it names.
     """
     return {
         "image": job.image,
@@ -29,6 +29,6 @@ def written(job: JobSettings, size: Shape, namespace: object) -> Values:
 
 
 def digest(settings: Values) -> str:
-    """The digest that states hold of a job's settings. It leaves out what is unset, so a new key changes none."""
+    """Returns the digest of a job's settings that states hold. Unset keys are left out, so a new key changes none."""
     text = json.dumps({key: value for key, value in settings.items() if value}, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -16,7 +16,7 @@ from .._kubernetes.pods import RESTRICTED_CONTAINER, RESTRICTED_POD, SKIP_AWAIT
 from .._kubernetes.registry_secret import ImagePullArgs, logins_for_image, pull_secret
 from ..work.spec import Image
 from ..worker_sizes.definition import placed_sizes
-from .definition import PREFETCH_PREFIX, images_of, prefetch_problems, prefetching
+from .definition import PREFETCH_PREFIX, images_of, pools_with_prefetch, prefetch_problems
 
 _FOREVER = str(2**31 - 1)
 
@@ -87,7 +87,7 @@ def _container(name: str, image: OrOutput[str], *command: str) -> Any:
 def install(context: Context) -> Installed:
     installed: Installed = {}
     sizes = placed_sizes(context.stack)
-    for pool in prefetching(context.stack):
+    for pool in pools_with_prefetch(context.stack):
         args = ImagePrefetchArgs(pool=pool, images=tuple(images_of(pool, context.stack, sizes)), **context.image_args)
         installed[pool.key] = ImagePrefetch(f"{context.prefix}-{pool.name}", args, context.options())
     return installed

@@ -26,20 +26,23 @@ class PrefetchAddOn(AddOn):
         return any(pool.prefetch is not None for pool in stack.pools.values())
 
     def namespaces(self, stack: StackSpec) -> list[PlannedNamespace]:
-        return [PlannedNamespace(PREFETCH_PREFIX + pool.name, f"{pool.key}.prefetch") for pool in prefetching(stack)]
+        return [
+            PlannedNamespace(PREFETCH_PREFIX + pool.name, f"{pool.key}.prefetch") for pool in pools_with_prefetch(stack)
+        ]
 
     def images(self, stack: StackSpec) -> Iterator[tuple[str, OrOutput[str]]]:
         sizes = placed_sizes(stack)
-        for pool in prefetching(stack):
+        for pool in pools_with_prefetch(stack):
             yield chart_image(stack, f"{pool.key}.prefetch", STATIC_BUSYBOX)
             yield from ((f"{pool.key}.prefetch", image) for image in images_of(pool, stack, sizes))
 
     def problems(self, stack: StackSpec) -> Iterator[Problem]:
-        for pool in prefetching(stack):
+        for pool in pools_with_prefetch(stack):
             yield from prefetch_problems(pool, pool.prefetch or ())
 
 
-def prefetching(stack: StackSpec) -> list[GpuPool]:
+def pools_with_prefetch(stack: StackSpec) -> list[GpuPool]:
+    """Returns the pools that have `prefetch`."""
     return [pool for pool in stack.all_pools if pool.prefetch is not None]
 
 
@@ -49,7 +52,7 @@ def prefetch_problems(pool: GpuPool, images: Sequence[OrOutput[str]]) -> Iterato
 
 
 def images_of(pool: GpuPool, stack: StackSpec, sizes: dict[str, WorkerSize]) -> list[OrOutput[str]]:
-    """Those that it lists, or else those of its tests, jobs and services, or else the default one."""
+    """Returns the images to prefetch: those listed, or else those of the pool's work, or else the default image."""
     default = default_image(pool, stack.mirror)
     on_pool = {name for name, size in sizes.items() if size.pool.name == pool.name}
     used = [pool.acceptance.image or default] if pool.acceptance else []

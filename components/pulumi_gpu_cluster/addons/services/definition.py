@@ -51,6 +51,6 @@ class ServicesAddOn(WorkAddOn):
 
 
 def _pod(service: ServiceSpec, pods: Pods, stack: StackSpec) -> object:
-    """All that goes into the Deployment's template."""
+    """Returns all that goes into the Deployment's pod template, for comparing two revisions."""
     shared = pods.fields(service, service.size, server_image(service, stack.mirror))
     return shared, service.model, service.args, service.command, service.model and service.timeout_seconds

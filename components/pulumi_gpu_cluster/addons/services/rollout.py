@@ -17,7 +17,7 @@ LIFT_SECONDS = 3 * ROUND_SECONDS
 
 
 class RolloutProvider(RepeatedStep):
-    """Waits whenever the Deployment changes. In between, a service that is down or queued holds up no `pulumi up`."""
+    """Waits for the pods whenever the Deployment changes. An unchanged service never holds up `pulumi up`."""
 
     def create(self, props: Properties) -> dynamic.CreateResult:
         with Kube(props["kubeconfig"]) as kube:
@@ -29,10 +29,11 @@ class RolloutProvider(RepeatedStep):
 
 
 class Rollout(dynamic.Resource, module="gpu-cluster", name="Rollout"):
-    """Exists once every pod of the Deployment is of its present template, and ready."""
+    """The dynamic resource that is created once all of a Deployment's pods are up to date and ready."""
 
 
 def await_rollout(kube: Kube, namespace: str, name: str, seconds: float) -> None:
+    """Waits until the Deployment is ready. Raises Refusal if it crashes, its team is held, or the time is up."""
     key = f"services.{name}"
     for poll in polls(seconds, POLL_SECONDS):
         with poll:

@@ -1,4 +1,4 @@
-"""Services that could never start, or that would leave no GPUs for a job."""
+"""Finds services that could never start, or that would leave no GPUs for a job."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from .spec import ServiceSettings
 
 
 def service_problems(key: str, service: ServiceSettings, pool: GpuPool, gpus: int) -> Iterator[Problem]:
-    """`gpus` are those of one copy."""
+    """Checks one service against its pool. `gpus` is the number for one replica."""
     yield from pod_problems(key, service, (*service.command, *service.args))
     if service.model and service.image:
         fix = "keep one of the two; `vllmImage` names another image of vLLM"
@@ -30,7 +30,7 @@ def service_problems(key: str, service: ServiceSettings, pool: GpuPool, gpus: in
         if not service.port:
             yield Problem(f"{key}.port", "the server's port is missing", "add the one that the image listens on")
         if service.vllm_image:
-            yield Problem(f"{key}.vllmImage", "this key is for `model`", "remove it")
+            yield Problem(f"{key}.vllmImage", "this key is for `model`, and the service has an `image`", "remove it")
     else:
         yield Problem(key, "there is nothing to serve", "give a model, or an image and its port")
     room = pool.nodes.max * (pool.devices_per_node // gpus)
@@ -43,7 +43,7 @@ def service_problems(key: str, service: ServiceSettings, pool: GpuPool, gpus: in
 
 
 def is_parked(pool: GpuPool) -> bool:
-    """A pool is set to no nodes to stop its bill, which no service should stand in the way of."""
+    """Returns whether a cloud's pool is set to zero nodes to stop its bill. No service may block that edit."""
     return pool.cloud_definition.creates_nodes and not pool.nodes.max
 
 
@@ -63,6 +63,7 @@ def _model_problems(key: str, service: ServiceSettings, pool: GpuPool, gpus: int
 
 
 def problems_in_stack(stack: StackSpec) -> Iterator[Problem]:
+    """Checks each service, and then that all of them together fit their pools and their teams' quotas."""
     sizes = placed_sizes(stack)
     by_pool, by_team = Counter[str](), Counter[tuple[str | None, str]]()  # a service never gives its GPUs back
     for name, service in stack.services.items():
@@ -79,7 +80,7 @@ def problems_in_stack(stack: StackSpec) -> Iterator[Problem]:
         by_pool[pool.name] += gpus
         by_team[service.team, pool.name] += gpus
         held = by_team[service.team, pool.name]
-        subject = "the service needs" if held == gpus else "with those before it, the service needs"
+        subject = "the service needs" if held == gpus else "together with the services before it, the service needs"
         yield from team_problems(key, subject, held, service.team, pool, stack)
         if gpus <= capacity(pool) < by_pool[pool.name] and gpus:
             message = f"the services need {by_pool[pool.name]} {pool.resource}, and {pool.name} has {capacity(pool)}"
@@ -95,6 +96,7 @@ def _driver_problems(key: str, driver: str | None) -> Iterator[Problem]:
 
 
 def _crowded_out(stack: StackSpec, sizes: dict[str, WorkerSize], served: Counter[str]) -> Iterator[Problem]:
+    """Warns of each job that fits its pool, but not beside the services. `served` has their GPUs by pool."""
     for name, job in stack.jobs.items():
         size = sizes.get(job.size)
         if not size:

@@ -13,11 +13,12 @@ _PARALLELISM = {"--tensor-parallel-size", "-tp", "--pipeline-parallel-size", "-p
 
 
 def server_image(service: ServiceSettings, mirror: Mirror) -> OrOutput[str]:
+    """Returns the service's own image, or else vLLM's."""
     return service.image or service.vllm_image or mirror.image(VLLM_IMAGE).removeprefix("docker.io/")
 
 
 def flags(service: ServiceSettings) -> set[str]:
-    """vLLM takes `--a-b 1`, `--a-b=1` and `--a_b 1` alike."""
+    """Returns the names of the flags in `args`. vLLM takes `--a-b 1`, `--a-b=1` and `--a_b 1` alike."""
     return {(plain(word) or "").partition("=")[0].replace("_", "-") for word in service.args}
 
 
@@ -27,13 +28,13 @@ def spreads_itself(service: ServiceSettings) -> bool:
 
 
 def arguments(service: ServiceSettings, gpus: int) -> list[OrOutput[str]]:
-    """For the image's entrypoint, `vllm serve`."""
+    """Returns the arguments for the image's entrypoint, `vllm serve`."""
     parallel = [] if spreads_itself(service) else ["--tensor-parallel-size", str(gpus)]
     return [service.model or "", "--port", str(service.port or VLLM_PORT), *parallel, *service.args]
 
 
 def tuning(size: WorkerSize) -> dict[str, str]:
-    """The environment that AMD recommends for MI300X and its successors."""
+    """Returns the environment variables that AMD recommends for MI300X and its successors."""
     if not size.pool.model.name.startswith("mi3"):
         return {}
     env = {"VLLM_ROCM_USE_AITER": "1", "TORCH_BLAS_PREFER_HIPBLASLT": "1"}
@@ -41,6 +42,6 @@ def tuning(size: WorkerSize) -> dict[str, str]:
 
 
 def unmounted_caches(service: ServiceSettings) -> dict[str, str]:
-    """By name, the paths of the caches that are on none of the service's volumes."""
+    """Returns the path of each of vLLM's caches that is on none of the service's volumes, by the cache's name."""
     mounts = service.volumes.values()
     return {name: path for name, path in _CACHES.items() if not any(map(PurePosixPath(path).is_relative_to, mounts))}

@@ -8,7 +8,7 @@ from ...kube import Kube, Object, conditions_of, is_terminating, labels_of, name
 from ...kube.paths import pods_path
 from ...providers.waiting import wait_while
 from .claim import Claim, find, volume_of
-from .spec import spelt
+from .spec import format_size
 from .storage import VOLUMES, claimant_of, gib_of, give_up, handle_of, is_retained, retain
 
 REMOVAL_SECONDS = 120
@@ -18,14 +18,17 @@ _IN_USE = "kubernetes.io/pvc-protection"
 
 
 def provide(kube: Kube, claim: Claim, owner: str, seconds: float, volume: Object | None) -> None:
-    """Returns once the claim is bound at its size, to `volume` if one is given, and its storage is retained."""
+    """Creates or grows the claim, and waits until it is bound at its size and its storage is retained.
+
+    If `volume` is given, the claim is bound to that PersistentVolume.
+    """
     live = kube.get(claim.path)
     is_taken_over = claim.existing and volume and live and live["spec"].get("volumeName") == name_of(volume)
     if live and labels_of(live).get(VOLUME_LABEL) != owner and not is_taken_over:
         message = f"the namespace {claim.namespace} has a claim {claim.name} that this stack did not make"
         raise Refusal(Problem(claim.key, message, "pick another name, or name its storage in `existing`"))
     if volume and gib_of(volume["spec"]["capacity"]) > claim.gib and claim.existing:
-        size = spelt(gib_of(volume["spec"]["capacity"]))
+        size = format_size(gib_of(volume["spec"]["capacity"]))
         raise Refusal(Problem(f"{claim.key}.size", f"the storage has {size}, and cannot shrink", f"write {size}"))
     if live and is_terminating(live):
         retain_storage(kube, claim, owner)
@@ -43,7 +46,7 @@ def provide(kube: Kube, claim: Claim, owner: str, seconds: float, volume: Object
 
 
 def existing_volume(kube: Kube, claim: Claim, source: Object | None) -> Object:
-    """The PersistentVolume that `existing` names. `source` is its spec, where the cloud has found the storage."""
+    """Finds or creates the PersistentVolume that `existing` names. `source` is its spec, if the cloud gave one."""
     wanted = handle_of({"spec": source}) if source else claim.existing
     found = next((each for each in kube.list(VOLUMES) if wanted in (name_of(each), handle_of(each))), None)
     key = f"{claim.key}.existing"
@@ -65,7 +68,7 @@ def existing_volume(kube: Kube, claim: Claim, source: Object | None) -> Object:
 
 
 def _finish_deletion(kube: Kube, claim: Claim) -> None:
-    """Lets a deleted claim go though pods mount it. They keep their mounts, and its successor takes the same name."""
+    """Removes the finalizers of a deleted claim, so that a new one can take its name. Pods keep their mounts."""
     _drop_finalizers(kube, claim, _IN_USE, _UNTIL_RETAINED)
     if wait_while(lambda: kube.get(claim.path), 10):
         fix = f"remove the finalizer that `kubectl describe pvc --namespace {claim.namespace} {claim.name}` shows"
@@ -91,7 +94,7 @@ def _create(kube: Kube, claim: Claim, owner: str, volume: Object | None) -> None
         kube.patch(f"{VOLUMES}/{name_of(volume)}", patch)
         spec |= {"volumeName": name_of(volume), "resources": {"requests": volume["spec"]["capacity"]}}
     elif _class_of(kube, claim):
-        spec |= {"resources": {"requests": {"storage": spelt(claim.gib)}}}
+        spec |= {"resources": {"requests": {"storage": format_size(claim.gib)}}}
     else:
         fix = "name one that `kubectl get storageclass` lists, and that offers ReadWriteMany"
         raise Refusal(Problem(f"{claim.key}.storageClass", f"the cluster has no class {claim.storage_class}", fix))
@@ -100,17 +103,17 @@ def _create(kube: Kube, claim: Claim, owner: str, volume: Object | None) -> None
 
 
 def _grow_once_bound(kube: Kube, claim: Claim, owner: str) -> bool:
-    """Takes the next step that the claim allows, and returns whether it is settled."""
+    """Retains the storage of a bound claim and requests its full size. Returns whether the claim is settled."""
     live = find(kube, claim)
     if live and live["status"]["phase"] == "Bound":
         retain_storage(kube, claim, owner)
         if gib_of(live["spec"]["resources"]["requests"]) < claim.gib:
-            kube.patch(claim.path, {"spec": {"resources": {"requests": {"storage": spelt(claim.gib)}}}})
+            kube.patch(claim.path, {"spec": {"resources": {"requests": {"storage": format_size(claim.gib)}}}})
     return _is_settled(kube, claim, live)
 
 
 def _is_settled(kube: Kube, claim: Claim, live: Object | None) -> bool:
-    """Whether the claim is bound at its size, or only a pod can take it further."""
+    """Returns whether the claim is bound at its size, or can go no further until a pod mounts it."""
     if not live:
         return False
     status = live["status"]
@@ -122,6 +125,7 @@ def _is_settled(kube: Kube, claim: Claim, live: Object | None) -> bool:
 
 
 def is_in_order(kube: Kube, claim: Claim) -> bool:
+    """Returns whether the claim is settled and its storage is retained, so that an update has nothing to do."""
     if not _is_settled(kube, claim, find(kube, claim)):
         return False
     volume = volume_of(kube, claim)
@@ -136,7 +140,7 @@ def retain_storage(kube: Kube, claim: Claim, owner: str) -> None:
 
 
 def leave(kube: Kube, claim: Claim, owner: str) -> None:
-    """Leaves the claim to others, with its storage retained and no finalizer of ours."""
+    """Gives up managing the claim: retains its storage, and removes our finalizer."""
     retain_storage(kube, claim, owner)
     _drop_finalizers(kube, claim, _UNTIL_RETAINED)
 

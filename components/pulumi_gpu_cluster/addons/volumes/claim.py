@@ -4,7 +4,7 @@ from ...errors import Problem
 from ...kube import Kube, Object, is_terminating, name_of
 from ...kube.paths import namespace_path
 from ...spec.base import Model
-from .spec import spelt
+from .spec import format_size
 from .storage import VOLUMES, claimant_of, handle_of, is_retained
 
 
@@ -41,13 +41,13 @@ class Claim(Model):
 
 
 def find(kube: Kube, claim: Claim) -> Object | None:
-    """The live claim. None also for one that someone has deleted, and that only a pod still holds."""
+    """Returns the live claim, or None if it is deleted or being deleted."""
     live = kube.get(claim.path)
     return live if live and not is_terminating(live) else None
 
 
 def volume_of(kube: Kube, claim: Claim) -> Object | None:
-    """The PersistentVolume that the claim is bound to or, if the claim is gone, the newest that it has left."""
+    """Returns the claim's PersistentVolume. If the claim is gone, returns the newest retained one that it had."""
     if live := kube.get(claim.path):
         name = live["spec"].get("volumeName")
         return kube.get(f"{VOLUMES}/{name}") if name else None
@@ -56,19 +56,19 @@ def volume_of(kube: Kube, claim: Claim) -> Object | None:
 
 
 def needs_other_storage(old: Claim, new: Claim, volume: Object | None) -> tuple[str, str] | None:
-    """The key and the description of the edit, if `new` cannot use `volume`, the storage that `old` has."""
+    """Returns the edited key and a description if `new` cannot use `volume`, the storage of `old`."""
     if new.storage_class != old.storage_class:
         return "storageClass", "another class"
     own_names = (old.existing, handle_of(volume), name_of(volume)) if volume else (old.existing,)
     if (new.existing or old.existing) and new.existing not in own_names:
         return "existing", "other storage"
     if new.gib < old.gib:
-        return "size", f"a size below {spelt(old.gib)}"
+        return "size", f"a size below {format_size(old.gib)}"
     return None
 
 
 def loss(kube: Kube, old: Claim, new: Claim | None) -> Problem | None:
-    """Why this edit must be refused. None for `new` stands for the volume's removal."""
+    """Returns the error for an edit that would lose the claim's data, if it would. `new` is None for a removal."""
     if not find(kube, old):
         return None
     volume = volume_of(kube, old)

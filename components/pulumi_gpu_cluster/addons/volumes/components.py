@@ -1,4 +1,4 @@
-"""A claim on storage that many nodes can write at once."""
+"""The Volume component: a PersistentVolumeClaim that many nodes can write at once."""
 
 import hashlib
 from typing import Any, TypedDict
@@ -13,7 +13,7 @@ from .._framework.context import Context, Installed
 from .definition import charge
 from .policy import protect_claims
 from .provider import VolumeClaim, VolumeClaimProvider
-from .spec import VolumeSettings, spelt
+from .spec import VolumeSettings, format_size
 
 
 class VolumeArgs(VolumeSettings):
@@ -83,13 +83,13 @@ class Volume(Component):
         self.summary = {
             "claim": claim.urn.apply(lambda _: args.name),
             "namespace": args.namespace,
-            "size": spelt(args.gib),
+            "size": format_size(args.gib),
         }
         self.register_outputs(dict(self.summary))
 
 
 def owner_label() -> str:
-    """The value of the label by which a stack knows its own claims and PersistentVolumes."""
+    """Returns the value of the label that marks this stack's own claims and PersistentVolumes."""
     return hashlib.sha256(f"{pulumi.get_project()}/{pulumi.get_stack()}".encode()).hexdigest()[:12]
 
 

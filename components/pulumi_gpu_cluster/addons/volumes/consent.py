@@ -1,4 +1,4 @@
-"""Whether an owner has said that data may be deleted. A destroy runs no program, so providers ask this themselves."""
+"""Finds out whether the owner allows data to be deleted. Providers ask directly, as a destroy runs no program."""
 
 import os
 from functools import cache
@@ -15,12 +15,13 @@ _present_config = cache(present_config)
 
 
 def may_delete_data() -> bool:
+    """Returns whether the command was run with DELETE_DATA."""
     variable, _, value = DELETE_DATA.partition("=")
     return os.environ.get(variable) == value
 
 
 def file_keeps(stack: str, volume: str) -> bool:
-    """Whether the stack file now has this volume, and does not clearly say `keep: false`."""
+    """Returns whether the stack file now has this volume, and does not clearly say `keep: false`."""
     entry = (_present_config(stack, "volumes") or {}).get(volume)
     try:
         return entry is not None and VolumeSpec.model_validate(entry).keep

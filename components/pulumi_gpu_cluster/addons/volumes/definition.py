@@ -10,7 +10,7 @@ from ...spec.charge import HOURS_A_MONTH, Charge
 from ...spec.stack import StackSpec
 from .._framework.definition import AddOn, Stage
 from ..work.rules import suggestion
-from .spec import VolumeSpec, spelt
+from .spec import VolumeSpec, format_size
 
 _WHILE_CLAIMED = "`pulumi up` refuses this while the volume's claim exists, so that no data is lost."
 
@@ -33,7 +33,7 @@ class VolumesAddOn(AddOn):
             if storage and not volume.existing:
                 yield from _size_problems(f"{key}.size", volume.gib, storage)
             elif not storage and not volume.storage_class:
-                message = f"the stack knows no storage of {cloud.title} that many nodes can write"
+                message = f"the stack knows no storage of {cloud.title} that many nodes can write at once"
                 yield Problem(f"{key}.storageClass", message, "name a class that offers ReadWriteMany")
             if volume.existing and (first := users.setdefault(volume.existing, name)) != name:
                 yield Problem(f"{key}.existing", f"volumes.{first} has the same storage", "keep one of the two")
@@ -60,7 +60,8 @@ class VolumesAddOn(AddOn):
             if new.gib < old.gib:
                 yield Change("refused", "volume-shrunk", f"{key}.size", f"A volume cannot shrink. {_WHILE_CLAIMED}")
             elif new.gib > old.gib:
-                message = f"The volume grows in place from {spelt(old.gib)} to {spelt(new.gib)}. That cannot be undone."
+                was, now = format_size(old.gib), format_size(new.gib)
+                message = f"The volume grows in place from {was} to {now}. That cannot be undone."
                 yield Change("note", "volume-grown", f"{key}.size", message)
             if old.keep and not new.keep:
                 message = "`pulumi destroy` will now delete the volume, with its data."
@@ -68,6 +69,7 @@ class VolumesAddOn(AddOn):
 
 
 def charge(name: str, volume: VolumeSpec, stack: StackSpec) -> Charge:
+    """Returns the volume's hourly price: that in the file, or else the cloud's list price, or else unknown."""
     key, storage = f"volumes.{name}", stack.cluster.cloud_definition.storage_of(volume.storage_class)
     if volume.hourly_price is not None:
         return Charge(key, volume.hourly_price, from_file=True, source="hourlyPrice in the file")
@@ -79,5 +81,8 @@ def charge(name: str, volume: VolumeSpec, stack: StackSpec) -> Charge:
 def _size_problems(key: str, gib: int, storage: SharedStorage) -> Iterator[Problem]:
     allowed = min(max(ceil(gib / storage.step_gib) * storage.step_gib, storage.least_gib), storage.most_gib)
     if gib != allowed:
-        sizes = f"{spelt(storage.least_gib)} to {spelt(storage.most_gib)}, in steps of {spelt(storage.step_gib)}"
-        yield Problem(key, f"this is {spelt(gib)}, and {storage.title} have {sizes}", f"write {spelt(allowed)}")
+        smallest, largest, step = map(format_size, (storage.least_gib, storage.most_gib, storage.step_gib))
+        sizes = f"{smallest} to {largest}, in steps of {step}"
+        yield Problem(
+            key, f"this is {format_size(gib)}, and {storage.title} have {sizes}", f"write {format_size(allowed)}"
+        )

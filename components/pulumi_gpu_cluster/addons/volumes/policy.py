@@ -22,7 +22,7 @@ _RULES = {
 
 
 def protect_claims(name: str, opts: pulumi.ResourceOptions) -> pulumi.Resource:
-    """Declares the admission policy. Returns what puts it in force."""
+    """Declares the admission policy, and returns its binding."""
     claims: Any = {"api_groups": [""], "api_versions": ["v1"], "resources": ["persistentvolumeclaims"]}
     policy = k8s.admissionregistration.v1.ValidatingAdmissionPolicy(
         name,

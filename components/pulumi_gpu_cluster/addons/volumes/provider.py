@@ -1,7 +1,7 @@
-"""A volume's claim in Pulumi's state. The Kubernetes provider would replace it for an edit, and so delete its data.
+"""The dynamic provider of a volume's claim. The Kubernetes provider would replace an edited claim, and lose data.
 
-Beside its inputs, the resource stores `generation`, which tells it from a replacement, and `note`, what to say of its
-storage if the cluster cannot be asked.
+Beside its inputs, the resource stores two outputs. `generation` is a random id, also set on the claim, that tells this
+resource from its replacement. `note` describes the storage, for when the cluster is unreachable.
 """
 
 import secrets
@@ -18,7 +18,7 @@ from ...providers.base import Properties, Provider, changed
 from . import binding
 from .claim import Claim, find, loss, needs_other_storage, volume_of
 from .consent import DELETE_DATA, file_keeps, may_delete_data
-from .spec import spelt
+from .spec import format_size
 from .storage import VOLUMES, bill_note, claimant_of, gib_of, handle_of, outlives_cluster
 
 CLAIM_TYPE = "pulumi-python:dynamic/gpu-cluster:VolumeClaim"
@@ -67,9 +67,12 @@ class VolumeClaimProvider(Provider):
             return dynamic.UpdateResult(_provide(kube, news, volume, olds.get("generation")))
 
     def delete(self, _id: str, props: Properties) -> None:
-        """Fails only to keep a later step from deleting data. A cluster that does not answer must not hold it up."""
+        """Deletes the claim and its storage, or leaves both and says what still bills.
+
+        It raises only to stop a later step from deleting data. An unreachable cluster does not hold it up.
+        """
         claim, is_kept = Claim(**props["claim"]), _is_kept(props)
-        note = props.get("note") or f"({spelt(claim.gib)}) stays and bills\n  to delete it: {_removal(props)}"
+        note = props.get("note") or f"({format_size(claim.gib)}) stays and bills\n  to delete it: {_removal(props)}"
         try:
             with Kube(props["kubeconfig"], timeout=10) as kube:
                 live, volume = kube.get(claim.path), volume_of(kube, claim)
@@ -92,6 +95,7 @@ class VolumeClaimProvider(Provider):
 
 
 def _fits(volume: Object, claim: Claim) -> bool:
+    """Returns whether the PersistentVolume has the claim's class, and is no larger than the claim."""
     same_class = volume["spec"].get("storageClassName") == claim.storage_class
     return same_class and gib_of(volume["spec"]["capacity"]) <= claim.gib
 
@@ -108,6 +112,7 @@ def _provide(kube: Kube, props: Properties, volume: Object | None, generation: s
 
 
 def _note(props: Properties, volume: Object) -> str:
+    """Describes storage that stays: its price, and how to mount or delete it."""
     note = bill_note(volume, props.get("monthlyPrice", 0) / props["claim"]["gib"], props["removal"])
     if props.get("lasting") and not outlives_cluster(volume, props["lasting"]):
         note += "\n  it lasts only as long as the cluster does"
@@ -119,7 +124,7 @@ def _removal(props: Properties) -> str:
 
 
 def _is_kept(props: Properties) -> bool:
-    """Whether the state or today's stack file keeps the storage."""
+    """Returns whether the state or the present stack file says to keep the storage."""
     if props["claim"]["keep"] or not props["deletes"]:
         return True
     if "stack" not in props:  # release 0.2.0 stored `keep: false` without the owner having said so
@@ -128,11 +133,12 @@ def _is_kept(props: Properties) -> bool:
 
 
 def _cloud_deletes(props: Properties) -> bool:
-    """Whether the volume's resource group is deleted after the claim, with all the storage in it."""
+    """Returns whether the volume's resource group is deleted after the claim, with all the storage in it."""
     return bool(props["cloudDeletes"] and not props["claim"]["keep"])
 
 
 def _not_yet_kept(props: Properties) -> Problem:
+    """Returns the error for a volume that must be kept, though the state says to delete its resource group."""
     name = props["claim"]["name"]
     message = "the volume is to be kept, but the state still says to delete its resource group, so this run stops"
     fix = "with the volume in the stack file, run `gpu-cluster recover`, and then this again"
@@ -142,6 +148,7 @@ def _not_yet_kept(props: Properties) -> Problem:
 
 
 def _refuse_loss(kube: Kube, olds: Properties, news: Properties) -> None:
+    """Raises if the edit from `olds` to `news` would lose data."""
     old, new = Claim(**olds["claim"]), Claim(**news["claim"])
     if problem := loss(kube, old, new):
         raise Refusal(problem)

@@ -49,6 +49,6 @@ class VolumeSpec(VolumeSettings):
         return self.team or "default"
 
 
-def spelt(gib: float) -> str:
-    """As Kubernetes writes a size back."""
+def format_size(gib: float) -> str:
+    """Formats a size in GiB as Kubernetes does, such as 500Gi or 2Ti."""
     return f"{gib:.0f}Gi" if gib % 1024 else f"{gib / 1024:.0f}Ti"

@@ -8,7 +8,7 @@ from typing import TypedDict
 from ...catalog.storage import SHARED_STORAGE
 from ...catalog.work import VOLUME_LABEL
 from ...kube import Kube, Object, annotations_of, name_of
-from .spec import spelt
+from .spec import format_size
 
 VOLUMES = "/api/v1/persistentvolumes"
 
@@ -25,18 +25,19 @@ class LastingStorage(TypedDict):
 
 
 def gib_of(resources: Object) -> float:
+    """Returns the `storage` of a capacity or a request, in GiB."""
     from kubernetes.utils import parse_quantity  # slow to import, and only a provider gets here
 
     return float(parse_quantity(resources["storage"])) / 2**30
 
 
 def handle_of(volume: Object) -> str:
-    """What names the storage in its cloud. Azure Files adds more to a share's group, account and name."""
+    """Returns the cloud's name for the storage. For Azure Files that is only its group, account and share."""
     return "#".join(volume["spec"].get("csi", {}).get("volumeHandle", "").split("#")[:3])
 
 
 def claimant_of(volume: Object) -> str:
-    """The claim that the volume is, or was last, bound to, as namespace/name."""
+    """Returns the claim that the PersistentVolume is, or was last, bound to, as namespace/name."""
     claim = volume["spec"].get("claimRef")
     return f"{claim['namespace']}/{claim['name']}" if claim else ""
 
@@ -46,6 +47,7 @@ def is_retained(volume: Object) -> bool:
 
 
 def outlives_cluster(volume: Object, lasting: LastingStorage) -> bool:
+    """Returns whether the PersistentVolume's storage remains once the cluster is deleted."""
     csi, doomed = volume["spec"].get("csi", {}), {group.lower() for group in lasting["exceptGroups"]}
     if csi.get("driver") not in lasting["drivers"]:
         return False
@@ -62,13 +64,13 @@ def retain(kube: Kube, volume: Object, owner: str) -> None:
 
 
 def give_up(kube: Kube, volume: Object) -> None:
-    """Has the driver delete the storage once no claim is bound to it. A volume made by hand has no such driver."""
+    """Tells the CSI driver to delete the storage once it is unbound. Does nothing for a volume made by hand."""
     if "pv.kubernetes.io/provisioned-by" in annotations_of(volume):
         kube.patch(f"{VOLUMES}/{name_of(volume)}", {"spec": {"persistentVolumeReclaimPolicy": "Delete"}})
 
 
 def bill_note(volume: Object, usd_per_gib: float = 0, removal: str = "") -> str:
-    """Says what storage that stays costs, how to mount it again and how to delete it. It follows a subject."""
+    """Says what remaining storage costs, and how to mount or delete it. The caller puts its name in front."""
     csi, gib = volume["spec"].get("csi", {}), gib_of(volume["spec"]["capacity"])
     kind = SHARED_STORAGE.get(csi.get("driver"))
     if kind:
@@ -80,7 +82,7 @@ def bill_note(volume: Object, usd_per_gib: float = 0, removal: str = "") -> str:
         removal = removal or f"delete its claim, then run kubectl patch pv {name_of(volume)} -p '{policy}'"
     price = f"about ${gib * usd_per_gib:,.2f} a month" if usd_per_gib else "at a price that the stack does not know"
     return (
-        f"({spelt(gib)}) stays and bills, {price}\n"
+        f"({format_size(gib)}) stays and bills, {price}\n"
         f"  to mount it again: give an entry of `volumes` {keys}\n"
         f"  to delete it: {removal}"
     )

@@ -1,1 +1,1 @@
-"""What jobs and services have in common: their pod, and the rules for it."""
+"""The parts that jobs and services share: their keys, their pod, their Secrets and their rules."""

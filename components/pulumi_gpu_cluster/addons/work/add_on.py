@@ -1,4 +1,4 @@
-"""What the definitions of jobs and services share."""
+"""The base class of the jobs and services add-ons."""
 
 from collections.abc import Iterator
 

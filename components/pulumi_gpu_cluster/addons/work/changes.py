@@ -1,4 +1,4 @@
-"""What a service's pod is made of, so that `check --base` can tell when it changes."""
+"""Collects what decides a service's pod, so that `check --base` can tell when the pod changes."""
 
 from ...spec.inputs import OrOutput, plain
 from ...spec.secrets import image_host
@@ -9,7 +9,7 @@ from .spec import FromSecret, WorkSettings
 
 
 class Pods:
-    """The pods that one stack's worker sizes and logins give."""
+    """Describes the pods of one revision of a stack file, for comparing with another."""
 
     def __init__(self, stack: StackSpec) -> None:
         self._registries = stack.registries
@@ -19,7 +19,7 @@ class Pods:
         }
 
     def fields(self, work: WorkSettings, size: str, image: OrOutput[str] | None) -> object:
-        """Equal for two pods of the same spec. Which secret a variable names is in the Secret, and not in the pod."""
+        """Returns a value that is equal for two pods of the same spec. Which secret a variable names does not count."""
         env = {name: FromSecret if isinstance(value, FromSecret) else value for name, value in work.env.items()}
         has_login = image_host(plain(image) or "") in self._registries
         return image, has_login, env, work.volumes, self._placements.get(size)

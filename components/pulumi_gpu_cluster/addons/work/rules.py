@@ -1,4 +1,4 @@
-"""Jobs and services that could never start, or that would show a secret."""
+"""Finds jobs and services that could never start, or that would show a secret."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -14,7 +14,7 @@ from ..services.spec import ServiceSpec
 from ..teams.spec import TeamSpec
 from .spec import WorkSettings
 
-_MOST_NAMES_TO_COMPARE = 200
+_MAX_NAMES_TO_COMPARE = 200
 # Hugging Face, GitHub, GitLab, Slack, OpenAI and the like, AWS, a JSON Web Token, a private key, a password in a URL.
 _TOKEN = re.compile(
     r"(?<![\w-])(hf_[A-Za-z]{30}|gh[pousr]_\w{30}|github_pat_\w{20}|glpat-[\w-]{20}|xox[abpr]-\w|sk-[\w-]{20}"
@@ -24,7 +24,7 @@ _SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|(API|ACCESS|SECRET)_?KEY
 
 
 def pod_problems(key: str, work: WorkSettings, words: Iterable[object]) -> Iterator[Problem]:
-    """`words` are those of its command line."""
+    """Warns of tokens in plain text, and refuses two mounts at one path. `words` is the pod's command line."""
     fix = f"{set_secret_command('<name>')}, and give the variable as {{secret: <name>}}"
     for name, value in work.env.items():
         text = plain(value) or ""
@@ -40,6 +40,7 @@ def pod_problems(key: str, work: WorkSettings, words: Iterable[object]) -> Itera
 
 
 def reference_problems(key: str, work: JobSpec | ServiceSpec, stack: StackSpec) -> Iterator[Problem]:
+    """Checks that the team, the size and the volumes exist, and that the pod can mount those volumes."""
     if work.team and work.team not in stack.teams:
         yield Problem(f"{key}.team", f"there is no team {work.team}", suggestion(work.team, stack.teams))
     if work.size not in stack.worker_sizes:
@@ -50,8 +51,8 @@ def reference_problems(key: str, work: JobSpec | ServiceSpec, stack: StackSpec) 
         if not volume:
             yield Problem(f"{key}.volumes.{name}", f"there is no volume {name}", suggestion(name, stack.volumes))
         elif volume.namespace != (work.team or "default"):
-            message = f"the volume is in the namespace {volume.namespace}, and a pod can mount only its own"
-            yield Problem(f"{key}.volumes.{name}", message, "give both the same team")
+            message = f"the volume is in the namespace {volume.namespace}, and a pod can mount only its own namespace's"
+            yield Problem(f"{key}.volumes.{name}", message, "give the volume and this entry the same team")
         elif not volume.storage_class:
             own += 1
     if storage and storage.most_per_node and own > storage.most_per_node:
@@ -62,7 +63,7 @@ def reference_problems(key: str, work: JobSpec | ServiceSpec, stack: StackSpec) 
 def team_problems(
     key: str, subject: str, gpus: int, team: str | None, pool: GpuPool, stack: StackSpec
 ) -> Iterator[Problem]:
-    """Whether the team may hold these GPUs at once. `subject` is such as "the job needs"."""
+    """Checks that the team may hold this many GPUs at once. `subject` opens the message, as in "the job needs"."""
     spec, need = stack.teams.get(team or "default"), f"{subject} {gpus} {pool.resource} of {pool.name}"
     if spec and stack.sharing:
         yield from _never_admitted(f"{key}.team", need, gpus, team or "default", spec, pool)
@@ -80,6 +81,7 @@ def team_problems(
 
 
 def _never_admitted(key: str, need: str, gpus: int, name: str, team: TeamSpec, pool: GpuPool) -> Iterator[Problem]:
+    """Refuses work that Kueue could never admit, and warns of work that can run only on borrowed GPUs."""
     share, limit = team.share(pool), team.borrowing_limit(pool)
     need += f", and the share of {name} is {share}"
     if limit is not None and gpus > share + limit:
@@ -87,8 +89,9 @@ def _never_admitted(key: str, need: str, gpus: int, name: str, team: TeamSpec, p
         yield Problem(key, message, f"raise teams.{name}.gpus or borrow, or use a smaller size")
     elif gpus > share:
         message = f"{need}; it runs only on idle GPUs, and starts over each time that they are reclaimed"
-        yield warn(key, message, f"raise teams.{name}.gpus, unless it can bear that, as by resuming from checkpoints")
+        yield warn(key, message, f"raise teams.{name}.gpus, unless the work can resume from a checkpoint")
 
 
 def suggestion(name: str, names: Collection[str]) -> str:
-    return did_you_mean(name, names) if len(names) <= _MOST_NAMES_TO_COMPARE else "correct the name, or declare it"
+    """Returns the fix for an unknown name: the closest known name, unless there are too many to compare."""
+    return did_you_mean(name, names) if len(names) <= _MAX_NAMES_TO_COMPARE else "correct the name, or declare it"

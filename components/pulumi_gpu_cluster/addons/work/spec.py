@@ -51,6 +51,6 @@ class WorkSettings(Model):
     """The volumes to mount, each with its path. They must be in the same namespace."""
 
     def secret_references(self, key: str) -> list[tuple[str, str]]:
-        """Each key that names a secret, with that name."""
+        """Returns each key of `env` that names a secret, with that name."""
         references = ((name, value) for name, value in self.env.items() if isinstance(value, FromSecret))
         return [(f"{key}.env.{name}.secret", value.secret) for name, value in references]

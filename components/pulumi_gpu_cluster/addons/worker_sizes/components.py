@@ -12,7 +12,7 @@ from .spec import WorkerSize
 
 
 def describe_size(size: WorkerSize, mirror: Mirror) -> WorkerSizeSummary:
-    """One entry of the `workerSizes` output."""
+    """Returns the size's entry in the `workerSizes` output."""
     pool = size.pool
     facts = {
         "pool": pool.name,

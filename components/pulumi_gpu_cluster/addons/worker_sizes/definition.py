@@ -15,7 +15,7 @@ _MIG = "nvidia.com/mig-"
 
 
 class WorkerSizesAddOn(AddOn):
-    """Puts nothing in the cluster: sizes are exported, and jobs and services name them."""
+    """Exports the worker sizes, which jobs and services name. It puts nothing in the cluster."""
 
     key = "workerSizes"
     stage = Stage.BEFORE_POOLS
@@ -28,7 +28,7 @@ class WorkerSizesAddOn(AddOn):
 
 
 def placed_sizes(stack: StackSpec) -> dict[str, WorkerSize]:
-    """Each size with its pool. One with no single pool is left out: that is an error of its own."""
+    """Returns each worker size with its pool. A size that fits no pool or several is left out; a rule reports it."""
     placed = {}
     for name, size in stack.worker_sizes.items():
         candidates = stack.pool_index.candidates(size.pool, size.resource)
@@ -56,6 +56,7 @@ def _size_problems(key: str, spec: WorkerSizeSpec, pools: PoolIndex) -> Iterator
 
 
 def fit_problems(key: str, size: WorkerSize) -> Iterator[Problem]:
+    """Checks that one node of the size's pool has the resource, GPUs, CPU and memory that the size asks for."""
     pool = size.pool
     if size.resource and size.resource != pool.resource:
         yield _not_offered(key, size.resource, pool)
@@ -79,6 +80,7 @@ def _can_offer(model: GpuModel, resource: str | None) -> bool:
 
 
 def _not_offered(key: str, resource: str, pool: GpuPool) -> Problem:
+    """Returns the error for a resource that the pool does not offer, with the edit that would offer it, if any."""
     message, fix = f"the pool {pool.name} offers {pool.resource}, not {resource[:80]}", f"use {pool.resource}"
     partition = next((row.name for row in pool.model.partitions if row.resource == resource), None)
     if resource == "intel.com/gpu":

@@ -1,4 +1,4 @@
-"""The only changes that the gate makes in a cluster: it unblocks AMD's operator where waiting would not."""
+"""Unblocks AMD's operator where waiting would not. These are the only changes that the gate makes in a cluster."""
 
 import time
 from collections.abc import Callable
@@ -12,14 +12,14 @@ from ..nodes.amd_config import CONTROLLER
 from ..read.objects import DeviceConfig
 
 MAX_RESTARTS = 2
-"""A new controller takes the claims from each DeviceConfig's status, which the old one may not have updated yet."""
+"""One restart may not do: a new controller reads the nodes' owners from statuses that may still be out of date."""
 SECONDS_TO_START = 60
 TOUCH_SECONDS = 30
 TOUCHED = "pulumi-gpu-cluster/nodes-labelled"
 
 
 class OperatorRepair:
-    """The `repair` callback of `diagnosis.wait`: restarts AMD's controller, or makes it reconcile a DeviceConfig."""
+    """The `repair` callback of the gate's `wait`: restarts AMD's controller, or makes it reconcile a DeviceConfig."""
 
     def __init__(self, kubeconfig: str, say: Callable[[str], None]) -> None:
         self._kubeconfig, self._say = kubeconfig, say
@@ -27,6 +27,7 @@ class OperatorRepair:
         self._next_touch = time.monotonic() + TOUCH_SECONDS
 
     def __call__(self, cause: Cause) -> bool:
+        """Tries to repair the cause, and returns whether a restart is under way that the gate should wait for."""
         if cause.config and cause.id == "stale-claim":
             return self._restart(cause.config.namespace)
         if cause.config and time.monotonic() >= self._next_touch:
@@ -35,13 +36,19 @@ class OperatorRepair:
         return False
 
     def _touch(self, config: DeviceConfig) -> None:
-        """Before v1.4.0 the operator overlooks a node's new labels, until its next retry up to 17 minutes later."""
+        """Annotates the DeviceConfig, so that the operator reconciles it now.
+
+        Before v1.4.0 the operator overlooks a node's new labels until its next retry, up to 17 minutes later.
+        """
         path = f"{device_configs_path(config.namespace)}/{config.name}"
         with suppress(KubeError), Kube(self._kubeconfig) as kube:
             kube.patch(path, {"metadata": {"annotations": {TOUCHED: datetime.now(UTC).isoformat()}}})
 
     def _restart(self, namespace: str) -> bool:
-        """A renamed pool needs it: Pulumi deletes the old DeviceConfig only after the gate."""
+        """Restarts the controller, so that it forgets which DeviceConfig owned a node.
+
+        A renamed pool needs this, because Pulumi deletes the old DeviceConfig only after the gate.
+        """
         if self._restarts and time.monotonic() - self._restarts[-1] < SECONDS_TO_START:
             return True
         if len(self._restarts) == MAX_RESTARTS:
@@ -51,12 +58,14 @@ class OperatorRepair:
         except KubeError as error:  # the cause names the command, for one who may run it
             return error.retryable
         if restarted:
-            self._say(f"restarted AMD's controller in {namespace}, so that it drops its stale claim")
+            self._say(
+                f"restarted AMD's controller in {namespace}, so that it forgets which DeviceConfig owned the nodes"
+            )
             self._restarts.append(time.monotonic())
         return restarted
 
     def _delete_pods(self, namespace: str) -> bool:
-        """Rather than a rollout, which would edit a Deployment that Helm owns."""
+        """Deletes the controller's pods, and returns whether it had any. A rollout would edit Helm's Deployment."""
         path = pods_path(namespace)
         with Kube(self._kubeconfig) as kube:
             names = [pod["metadata"]["name"] for pod in kube.list(path, labelSelector=label_selector(CONTROLLER))]

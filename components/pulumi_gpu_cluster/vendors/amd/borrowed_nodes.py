@@ -1,4 +1,4 @@
-"""Nodes that outlive the stack: checked before AMD's operator manages their driver, and restored after it."""
+"""Checks an existing cluster's nodes before AMD's operator manages their driver, and restores them afterwards."""
 
 from contextlib import suppress
 
@@ -18,7 +18,7 @@ from .node_systems import system_problems
 DEVICE_CONFIGS = "deviceconfigs.amd.com"
 
 
-class BorrowedNodes(KubeResource, module="gpu-cluster", name="AmdBorrowedNodes"):
+class ExistingNodes(KubeResource, module="gpu-cluster", name="AmdBorrowedNodes"):
     """The nodes of one DeviceConfig, on a cluster whose machines outlive the stack."""
 
 
@@ -48,11 +48,15 @@ class BorrowedNodesProvider(Provider):
 
 
 def _guard_older_state(kube: Kube, namespace: str) -> None:
-    """A state from 0.2.0 has no UninstallGuard. Any `up` that keeps the operator adds one, and marks its namespace."""
+    """Does the UninstallGuard's check for a state from 0.2.0, which has no guard.
+
+    Such a state shows in the namespace's lack of an annotation, which any later `pulumi up` adds with the guard.
+    """
     found = kube.get(namespace_path(namespace))
     if found and namespace == AMD_OPERATOR.namespace and STACK_ANNOTATION not in annotations_of(found):
         refuse_to_delete_others(kube, chart_contents(AMD_OPERATOR, DEVICE_CONFIGS), _is_for_a_pool)
 
 
 def _is_for_a_pool(config: Object) -> bool:
+    """Returns whether the DeviceConfig is a stack's own: it selects the pool that it is named after."""
     return (config.get("spec", {}).get("selector") or {}).get(POOL_LABEL) == name_of(config)

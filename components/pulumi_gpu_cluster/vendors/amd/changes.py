@@ -33,7 +33,7 @@ def changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
 
 
 def _driver(amd: AmdSpec) -> dict[str, object]:
-    """The DeviceConfig's driver version and image, with the user's overrides."""
+    """Returns the DeviceConfig's driver version and image, with the user's overrides."""
     overrides = amd.device_config.get("driver")
     return {"version": amd.driver_version, "image": amd.driver.image} | (
         overrides if isinstance(overrides, dict) else {}
@@ -70,6 +70,7 @@ def _driver_changes(old: AmdSpec, new: AmdSpec, pools: Sequence[GpuPool]) -> Ite
 
 
 def _upgrade(key: str, opening: str, amd: AmdSpec, pools: Sequence[GpuPool]) -> Iterator[Change]:
+    """Yields what a new driver version does to the pools' nodes. `opening` starts each message."""
     causes = (_VERSION, "amd.driver.upgrade.*")
     if not amd.driver.upgrade.enabled:
         message = f"{opening} on new nodes only, as `amd.driver.upgrade` is off."
@@ -91,6 +92,7 @@ def _upgrade(key: str, opening: str, amd: AmdSpec, pools: Sequence[GpuPool]) -> 
 
 
 def _operator(old: AmdSpec, new: AmdSpec) -> Iterator[Effect]:
+    """Yields the effects of edits to the operator's version, its exporter and its test runner."""
     if old.operator_version != new.operator_version:
         message = f"The operator goes from {old.operator_version} to {new.operator_version}, and its pods restart."
         yield Change("note", "operator-upgraded", "amd.operatorVersion", message)

@@ -53,6 +53,7 @@ def install(context: Context) -> Installed:
 
 
 def images(stack: StackSpec) -> Iterator[tuple[str, str]]:
+    """Yields each image that AMD's software will pull, after the key that decides it."""
     amd = stack.amd
     if amd.install == "device-plugin" and not overrides_images(amd.helm_values):
         yield chart_image(stack, "amd.install", f"{PLUGIN_IMAGE}:{AMD_PLUGIN_TAG}")

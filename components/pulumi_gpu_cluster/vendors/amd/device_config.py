@@ -16,9 +16,9 @@ from ...spec.pools import GpuPool
 from ...spec.values import merged, without_nulls
 from ...spec.vendors import AmdSpec
 from . import rules
-from .borrowed_nodes import DEVICE_CONFIGS, BorrowedNodes, BorrowedNodesProvider
+from .borrowed_nodes import DEVICE_CONFIGS, BorrowedNodesProvider, ExistingNodes
 from .override_rules import profiles_name
-from .verdict import DeviceConfigVerdict, VerdictProvider
+from .verdict import DeviceConfigAcceptance, VerdictProvider
 
 _NEEDS_OPERATOR = Need("operator", DEVICE_CONFIGS, "AMD's GPU Operator", "an AmdGpuOperator")
 
@@ -50,7 +50,7 @@ class AmdDeviceConfigArgs(Model):
         return self.driver_image or self.amd.driver.image
 
     def operand(self, name: str, tag: str) -> str:
-        """The image of one of the operator's DaemonSets, from the mirror if there is one."""
+        """Returns the image of one of the operator's DaemonSets, from the mirror if there is one."""
         return self.mirror.image(f"docker.io/rocm/{name}:{tag}")
 
 
@@ -101,10 +101,11 @@ class AmdDeviceConfig(Component):
     def _add_cluster_checks(
         self, name: str, args: AmdDeviceConfigArgs, kubeconfig: TextInput, spec: Values, config: pulumi.Resource
     ) -> None:
+        """Declares the wait for the operator's acceptance, and the check and restoring of existing nodes."""
         pool, common = args.pool, spec.get("commonConfig", {})
         shared = {"namespace": args.namespace, "pool": pool.name, "minNodes": pool.nodes.min}
         options = self.child(depends_on=[config], protect=False)
-        DeviceConfigVerdict(VerdictProvider(), f"{name}-verdict", kubeconfig, shared, options)
+        DeviceConfigAcceptance(VerdictProvider(), f"{name}-verdict", kubeconfig, shared, options)
         if args.adopted or not pool.cloud_definition.creates_nodes:
             pull_secrets = list(common.get("imageRegistrySecrets", ()))
             if spec["devicePlugin"].get("imageRegistrySecret"):
@@ -118,10 +119,11 @@ class AmdDeviceConfig(Component):
                 "image": common.get("initContainerImage", BUSYBOX),
                 "pullSecrets": pull_secrets,
             }
-            BorrowedNodes(BorrowedNodesProvider(), f"{name}-nodes", kubeconfig, shared | nodes, options)
+            ExistingNodes(BorrowedNodesProvider(), f"{name}-nodes", kubeconfig, shared | nodes, options)
 
 
 def device_config_spec(args: AmdDeviceConfigArgs) -> Values:
+    """Returns the spec of the pool's DeviceConfig, with `amd.deviceConfig` merged over it."""
     amd, pool, release = args.amd, args.pool, args.amd.release
     login = {"imageRegistrySecret": {"name": args.pull_secret}} if args.pull_secret else {}
     utils = {"image": args.operand("gpu-operator-utils", release.utils_tag)} if release.utils_tag else {}
@@ -205,7 +207,7 @@ def _config_manager(args: AmdDeviceConfigArgs) -> Values:
 
 
 def profiles_data(pool: GpuPool) -> dict[str, str]:
-    """The config manager's ConfigMap. It has every mode, since an edit takes up to a minute to reach its pods."""
+    """Returns the config manager's ConfigMap data. It has every mode, as an edit takes a minute to reach the pods."""
     profiles = {}
     for partition in pool.model.partitions:
         compute, memory = partition.name[:3].upper(), partition.name[4:].upper()

@@ -27,7 +27,7 @@ _SWITCHES = (
 
 
 def _walk(value: Any, schema: FieldSchema | None, path: str) -> Iterator[tuple[str, Any, FieldSchema | None]]:
-    """Each field with its schema, which is None where a DeviceConfig has no such field."""
+    """Yields each field's path, value and schema. The schema is None for a field that a DeviceConfig lacks."""
     yield path, value, schema
     if isinstance(schema, list) and isinstance(value, list):
         for index, item in enumerate(value):
@@ -38,7 +38,7 @@ def _walk(value: Any, schema: FieldSchema | None, path: str) -> Iterator[tuple[s
 
 
 def field_problems(override: Values, release: AmdRelease) -> Iterator[Problem]:
-    """What the API server would refuse, or drop in silence. A null removes a generated value."""
+    """Finds the fields that the API server would refuse or silently drop. A null removes a generated value."""
     parents: dict[str, FieldSchema | None] = {}
     for path, value, schema in _walk(override, SPEC, ""):
         key, parents[path] = f"{KEY}.{path}", schema
@@ -90,7 +90,7 @@ def _text_problems(key: str, text: str, field: Value) -> Iterator[Problem]:
 
 
 def named(spec: Values, *kinds: str) -> Iterator[tuple[str, str, str]]:
-    """The path, kind and name of each Secret, ConfigMap or image that the spec uses, in the parts that it turns on."""
+    """Yields the path, kind and name of each Secret, ConfigMap or image that the spec's enabled parts use."""
     disabled = tuple(f"{part}." for part in _SWITCHES if not value_at(spec, f"{part}.enable"))
     for path, value, schema in _walk(spec, SPEC, ""):
         if isinstance(schema, Value) and schema.names and schema.names in kinds and isinstance(value, str):

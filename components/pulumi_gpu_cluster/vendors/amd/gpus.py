@@ -1,4 +1,4 @@
-"""All that AMD's operator needs for a set of pools."""
+"""The AmdGpus component: AMD's operator, with all that it needs for a set of pools."""
 
 from collections.abc import Mapping
 from dataclasses import replace

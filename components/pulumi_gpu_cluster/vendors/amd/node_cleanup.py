@@ -9,26 +9,29 @@ from ...kube.paths import device_configs_path, pods_path
 from ...providers.waiting import wait_while
 
 BLACKLIST = "/etc/modprobe.d/blacklist-amdgpu.conf"
-RELEASE_SECONDS = 30
+UNLABEL_SECONDS = 30
 """How long discovery gets to take the pool's label off its nodes."""
 POD_SECONDS = 120
 
 
 def restore_nodes(kube: Kube, namespace: str, pool: str, image: str, pull_secrets: list[Object]) -> None:
-    """Runs just before the pool's DeviceConfig is deleted, while the version label still marks every node it had."""
+    """Removes the blacklist, the version label and the upgrade taint from the nodes that a pool had.
+
+    Call it just before the pool's DeviceConfig is deleted, while the version label still marks those nodes.
+    """
     prefix = f"{KMM}/version-module.{namespace}."
     configs = kube.list(device_configs_path(namespace))
     specs = {name_of(config): config["spec"] for config in configs}
     own_selector = specs.pop(pool, {}).get("selector")
 
     def stale_labels(node: Object) -> list[str]:
-        """The labels of this DeviceConfig, and of any that is gone."""
+        """Returns the node's version labels of this DeviceConfig, and of any that no longer exists."""
         return [key for key in labels_of(node) if key.startswith(prefix) and key.removeprefix(prefix) not in specs]
 
     def is_selected(node: Object) -> bool:
         return own_selector is not None and own_selector.items() <= labels_of(node).items()
 
-    wait_while(lambda: any(is_selected(node) for node in kube.list(NODES) if stale_labels(node)), RELEASE_SECONDS, 1)
+    wait_while(lambda: any(is_selected(node) for node in kube.list(NODES) if stale_labels(node)), UNLABEL_SECONDS, 1)
     nodes = list(filter(stale_labels, kube.list(NODES)))
 
     selectors = [spec.get("selector") or {} for spec in specs.values()]
@@ -45,7 +48,7 @@ def _cleanup_patch(labels: list[str], keeps_taint: bool, node: Object) -> Object
 
 
 def _remove_blacklist(kube: Kube, namespace: str, nodes: list[str], image: str, pull_secrets: list[Object]) -> None:
-    """Runs a pod on each node. A node that is down must not stop a destroy, so it only gets a warning."""
+    """Deletes the blacklist file with a pod on each node. A node that is down gets only a warning."""
     pods, selector = pods_path(namespace), "app.kubernetes.io/name=remove-amdgpu-blacklist"
     created = {name_of(kube.post(pods, _pod(node, image, pull_secrets))): node for node in nodes}
 

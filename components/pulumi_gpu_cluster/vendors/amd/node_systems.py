@@ -16,7 +16,10 @@ _DEVICE_LABEL = "amd.com/gpu.device-id"
 
 
 def _members_and_others(items: Iterable[Object], pool: Properties) -> tuple[list[Node], list[Node]]:
-    """The pool's nodes, and others that may be. Until discovery has run, the largest are taken to be the pool's."""
+    """Returns the pool's nodes, and the other nodes that may turn out to be the pool's.
+
+    Until discovery has labelled the nodes, those with the most memory are taken to be the pool's.
+    """
     nodes = [node for node in map(Node.read, items) if node.os_image and not node.lacks(pool["selector"])]
     members = [node for node in nodes if _is_member(node, pool)]
     unsure = [node for node in nodes if not _is_member(node, pool) and _may_be_member(node, pool)]
@@ -27,11 +30,12 @@ def _members_and_others(items: Iterable[Object], pool: Properties) -> tuple[list
 
 
 def pool_systems(nodes: Iterable[Object], pool: Properties) -> set[str]:
-    """The `osImage` of each of the pool's nodes."""
+    """Returns the `osImage` of each of the pool's nodes."""
     return {node.os_image for node in _members_and_others(nodes, pool)[0]}
 
 
 def system_problems(nodes: Iterable[Object], pool: Properties) -> Iterator[Problem]:
+    """Refuses a pool with a node that AMD cannot build a driver for. Only warns if the node may not be the pool's."""
     members, others = _members_and_others(nodes, pool)
     members = [node for node in members if not amd_system(node.os_image, pool["operatorVersion"])]
     others = [node for node in others if not amd_system(node.os_image, pool["operatorVersion"])]
@@ -44,11 +48,11 @@ def system_problems(nodes: Iterable[Object], pool: Properties) -> Iterator[Probl
     if members:
         yield Problem(key, f"AMD's operator cannot build a driver for {_describe(members)}", fix)
     elif others:
-        yield warn(key, f"AMD's operator cannot build a driver for {_describe(others)}, if the pool has it", fix)
+        yield warn(key, f"AMD's operator cannot build a driver for {_describe(others)}, if that is in the pool", fix)
 
 
 def _is_member(node: Node, pool: Properties) -> bool:
-    """Whether its labels show that it has the pool's GPUs."""
+    """Returns whether the node's labels show that it has the pool's GPUs."""
     return node.labels.get(POOL_LABEL) == pool["pool"] or node.labels.get(_DEVICE_LABEL) in pool["pciIds"]
 
 

@@ -68,6 +68,7 @@ def operator_problems(args: AmdGpuOperatorArgs) -> Iterator[Problem]:
 
 
 def operator_needs(amd: AmdSpec) -> Iterator[Need]:
+    """Yields the software that the cluster must have before the operator is installed."""
     if amd.helm_values.get("installdefaultNFDRule", True):
         yield NEEDS_DISCOVERY
     if amd.runs_kmm:
@@ -75,7 +76,7 @@ def operator_needs(amd: AmdSpec) -> Iterator[Need]:
 
 
 def operator_logins(args: AmdGpuOperatorArgs) -> Logins:
-    """A driver repository that is an Output may turn out to need any login."""
+    """Returns the logins that the operator needs. If the driver's repository is an Output, returns them all."""
     image = args.amd.driver.image
     if is_output(image):
         return args.logins
@@ -86,7 +87,7 @@ def _values(args: AmdGpuOperatorArgs) -> Values:
     amd, release = args.amd, args.amd.release
     switches = {"node-feature-discovery.enabled": False, "kmm.enabled": amd.runs_kmm}
     if release.since("v1.3.0"):
-        switches["crds.defaultCR.install"] = False  # it would claim the nodes before ours does
+        switches["crds.defaultCR.install"] = False  # it would own the nodes before ours does
     if release.since("v1.5.0"):
         # `enabled` alone would leave Argo's CRDs in, and an uninstall would delete them with the user's workflows.
         switches |= {"kmm.watch": amd.runs_kmm, "remediation.enabled": False, "remediation.installCRDs": False}
@@ -95,7 +96,7 @@ def _values(args: AmdGpuOperatorArgs) -> Values:
 
 
 def _images(amd: AmdSpec) -> dict[str, str]:
-    """The chart's images, by their path in its values. One with no tag gets the release's."""
+    """Returns the chart's images by their path in its values. An image with no tag gets the operator's version."""
     return {
         f"{_CONTROLLER}.image.repository": "docker.io/rocm/gpu-operator",
         f"{_MANAGER}.image.repository": f"{_KMM}-operator",
@@ -107,7 +108,7 @@ def _images(amd: AmdSpec) -> dict[str, str]:
 
 
 def operator_images(amd: AmdSpec) -> list[str]:
-    """The upstream names of the chart's images that will be pulled, except those that `helmValues` sets."""
+    """Returns the upstream names of the chart's images that will be pulled, except those that `helmValues` sets."""
     used = {
         "kmm.": amd.runs_kmm,
         f"{_MANAGER}.env.": amd.builds_driver,

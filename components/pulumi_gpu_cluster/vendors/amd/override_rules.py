@@ -1,4 +1,4 @@
-"""Overrides in `amd.deviceConfig` that AMD's operator refuses (its internal/validator), or that leave no GPUs."""
+"""Finds overrides in `amd.deviceConfig` that AMD's operator refuses (its internal/validator), or that leave no GPUs."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -44,7 +44,7 @@ def problems(amd: AmdSpec, pools: Sequence[GpuPool]) -> Iterator[Problem]:
     yield from schema_problems
     for path, instead in _DERIVED_FIELDS.items():
         if value_at(amd.device_config, path) is not None:
-            yield Problem(f"{KEY}.{path}", "the checks and the gate would not know of this", f"use {instead}")
+            yield Problem(f"{KEY}.{path}", "the checks and the gate would not know of this override", f"use {instead}")
     selector = amd.device_config.get("selector")
     if isinstance(selector, dict):
         yield from _selector_problems(selector, pools)
@@ -58,7 +58,7 @@ def problems(amd: AmdSpec, pools: Sequence[GpuPool]) -> Iterator[Problem]:
 
 
 def _with_switches(amd: AmdSpec, pools: Sequence[GpuPool]) -> Values:
-    """The override, merged over the `enable` fields that the other keys set."""
+    """Returns the override, merged over the `enable` fields that the other keys set."""
     switches = {
         "driver.enable": amd.builds_driver,
         "devicePlugin.enableDevicePlugin": True,
@@ -72,7 +72,7 @@ def _with_switches(amd: AmdSpec, pools: Sequence[GpuPool]) -> Values:
 
 
 def undeclared_objects(amd: AmdSpec, pools: Sequence[GpuPool], also: Collection[str] = ()) -> Iterator[Problem]:
-    """The Secrets and ConfigMaps that the override names but the stack does not create. `also` lists existing ones."""
+    """Refuses each Secret or ConfigMap that the override names and nothing creates. `also` lists known ones."""
     registry = amd.driver.registry
     has_login = amd.builds_driver and (registry is None or registry.username)
     known = {
@@ -89,7 +89,7 @@ def undeclared_objects(amd: AmdSpec, pools: Sequence[GpuPool], also: Collection[
 
 
 def profiles_name(pool: GpuPool) -> str:
-    """The name of the ConfigMap that holds a pool's partition profiles."""
+    """Returns the name of the ConfigMap that holds a pool's partition profiles."""
     return f"{pool.name}-partition-profiles"
 
 
@@ -130,7 +130,9 @@ def _exporter_problems(spec: Values, pools: Sequence[GpuPool]) -> Iterator[Probl
         message = f"each pool has a Service of its own, and {pools[0].name} and {pools[1].name} cannot share a port"
         yield Problem(f"{KEY}.metricsExporter.nodePort", message, "remove it, and Kubernetes picks one for each")
     if spec["testRunner"]["enable"] and not exporter["enable"]:
-        yield warn(f"{KEY}.testRunner", "the operator deploys no test runner without the exporter", "turn that on")
+        yield warn(
+            f"{KEY}.testRunner", "the operator deploys no test runner without the exporter", "turn the exporter on"
+        )
 
 
 def _remediation_problems(workflow: Values) -> Iterator[Problem]:

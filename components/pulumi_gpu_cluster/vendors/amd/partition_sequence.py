@@ -36,6 +36,7 @@ _NO_PROFILE: dict[str, str | None] = {AMD_PROFILE_LABEL: None, AMD_PROFILE_STATE
 
 
 def is_partitioned(kubeconfig: str, want: Expectation) -> bool:
+    """Returns whether the pool has its nodes, and all are in its mode. False if the cluster is unreachable."""
     try:
         with Kube(kubeconfig) as kube:
             nodes = _pool_nodes(kube, want)
@@ -45,7 +46,10 @@ def is_partitioned(kubeconfig: str, want: Expectation) -> bool:
 
 
 def partition_nodes(kubeconfig: str, namespace: str, want: Expectation, timeout: float) -> None:
-    """Each step is read from the node itself, so a run that was killed is resumed by the next."""
+    """Puts each node of the pool in its partition mode, and removes the taints again if that fails.
+
+    Each node's progress is read from its labels and taints, so the next run resumes one that was killed.
+    """
     deadline = time.monotonic() + timeout
     with Kube(kubeconfig, timeout=10) as kube:
         sequence, repair = _Sequence(kube, namespace, want), OperatorRepair(kubeconfig, show_progress)
@@ -59,12 +63,15 @@ def partition_nodes(kubeconfig: str, namespace: str, want: Expectation, timeout:
 
 
 class _Sequence:
+    """One attempt to partition a pool's nodes."""
+
     def __init__(self, kube: Kube, namespace: str, want: Expectation) -> None:
         self._kube, self._namespace, self._want = kube, namespace, want
         self._started: set[str] = set()
         self._earlier_rejections: set[str] | None = None
 
     def can_begin(self, names: Collection[str]) -> bool:
+        """Returns whether the pool has enough nodes, and the config manager runs on each."""
         with suppress(KubeError):
             return len(names) >= self._want.min_nodes and self._managers().keys() >= set(names)
         return False
@@ -90,7 +97,7 @@ class _Sequence:
                     return
 
     def _advance(self, overdue: bool) -> bool:
-        """Takes each node's next step. True once there is none."""
+        """Takes each node's next step, and returns whether all nodes are done. If `overdue`, raises unless they are."""
         want = self._want
         if self._earlier_rejections is None:
             self._earlier_rejections = set(self._rejections())
@@ -112,10 +119,11 @@ class _Sequence:
         return False
 
     def _done(self, node: Object) -> bool:
-        """Once a node has been through the sequence, what it offers is for the gate to judge."""
+        """Returns whether the node is in the mode. If this run partitioned it, the gate checks its device count."""
         return _applied(node, self._want) and (name_of(node) in self._started or _offers_mode(node, self._want))
 
     def _next_step(self, node: Object) -> Object | None:
+        """Returns the patch for the node's next step, or None while it must wait."""
         if name_of(node) not in self._started:
             show_progress(f"pool {self._want.pool}: partitioning {name_of(node)}")
             self._started.add(name_of(node))
@@ -143,7 +151,7 @@ class _Sequence:
         return [f"{pod['metadata']['namespace']}/{name_of(pod)}" for pod in pods if _must_leave(pod)]
 
     def _managers(self) -> dict[str, str]:
-        """The running config manager of each node."""
+        """Returns the name of each running config manager pod, by its node."""
         selector = label_selector({"daemonset-name": self._want.pool})
         return {
             pod["spec"]["nodeName"]: name_of(pod)
@@ -153,7 +161,7 @@ class _Sequence:
         }
 
     def _rejections(self) -> dict[str, str]:
-        """The node of each event in _REJECTIONS, by the event's uid."""
+        """Returns the node of each event in _REJECTIONS, by the event's uid."""
         path = f"{namespace_path(self._namespace)}/events"
         events = self._kube.list(path, fieldSelector="source=amd-device-config-manager")
         return {uid_of(each): each["source"]["host"] for each in events if each["reason"] in _REJECTIONS}
@@ -173,7 +181,7 @@ class _Sequence:
 
 
 def _must_leave(pod: Object) -> bool:
-    """The taint does not end a static pod."""
+    """Returns whether the partitioning taint evicts the pod. It never evicts a static pod."""
     is_static = "kubernetes.io/config.mirror" in annotations_of(pod)
     if is_static or pod["status"].get("phase") in ("Succeeded", "Failed"):
         return False
@@ -182,7 +190,7 @@ def _must_leave(pod: Object) -> bool:
 
 
 def _offers_mode(node: Object, want: Expectation) -> bool:
-    """False if the plugin counted the devices of another mode. A lost GPU passes: evicting pods would not fix it."""
+    """Returns whether the node's device count fits the mode. A lost GPU passes, as evicting pods would not fix it."""
     offered = Node.read(node).gpus("amd")
     count, slices = offered.get(want.resource, 0), want.devices // want.gpus
     return sum(offered.values()) == count and count <= want.devices and not count % slices

@@ -1,4 +1,4 @@
-"""What AMD's operator refuses, breaks on or silently ignores."""
+"""Finds the settings that AMD's operator refuses, breaks on or silently ignores."""
 
 from collections.abc import Iterator, Sequence
 
@@ -41,7 +41,7 @@ def problems(amd: AmdSpec, pools: Sequence[GpuPool], kubernetes: str | None = No
 def cluster_problems(
     amd: AmdSpec, pools: Sequence[GpuPool], cluster: ClusterSpec, monitored: bool
 ) -> Iterator[Problem]:
-    """What depends on the cloud, and so is known only to a whole stack."""
+    """Checks the `amd` settings that depend on the cloud, which only a whole stack knows."""
     cloud = cluster.cloud_definition
     if amd.builds_driver and not amd.driver.registry and not cloud.creates_registry:
         yield Problem(
@@ -74,7 +74,7 @@ def cluster_problems(
 
 
 def other_vendors_pools(*pools: GpuPool) -> Iterator[Problem]:
-    """For a component that would put AMD's software on each pool that it is given."""
+    """Refuses each pool that has no AMD GPUs, for a component that would put AMD's software on it."""
     for pool in pools:
         if pool.vendor.name != "amd":
             yield Problem(f"{pool.key}.gpu", f"the {pool.model.title} is not an AMD GPU", "give only AMD pools")
@@ -87,13 +87,14 @@ def partition_problems(pool: GpuPool) -> Iterator[Problem]:
 
 
 def secret_references(amd: AmdSpec) -> Iterator[tuple[str, str]]:
-    """Each key that names an entry of `secrets`, with that name."""
+    """Yields each key that names an entry of `secrets`, with that name."""
     for secret, data in amd.secrets.items():
         for data_key, name in data.items():
             yield f"amd.secrets.{secret}.{data_key}", name
 
 
 def _without_operator(amd: AmdSpec, pools: Sequence[GpuPool]) -> Iterator[Problem]:
+    """Refuses the keys that only the operator acts on."""
     unused = {
         "metrics": amd.exports_metrics,
         "testRunner": amd.test_runner,
@@ -120,8 +121,8 @@ def _driver_problems(amd: AmdSpec, pools: Sequence[GpuPool]) -> Iterator[Problem
         return
     key, version = "amd.driver.version", version_key(amd.driver_version)
     if (7, 1) <= version < (30,):
-        message = "from ROCm 7.1 the driver has a number of its own"
-        yield Problem(key, message, 'use that, such as "30.20.1" for ROCm 7.1')
+        message = "from ROCm 7.1 the driver has a number of its own, which differs from ROCm's"
+        yield Problem(key, message, 'use the driver\'s, such as "30.20.1" for ROCm 7.1')
     for pool in pools:
         if version < (7,) and pool.model.least_rocm:
             message = f"{pool.model.title} needs ROCm 7, and the driver is {amd.driver_version}"
@@ -178,7 +179,7 @@ def _helm_value_problems(amd: AmdSpec) -> Iterator[Problem]:
         message = "the chart's own Node Feature Discovery is off, since one copy serves every vendor"
         yield Problem("amd.helmValues.node-feature-discovery", message, "move these values to discovery.helmValues")
     if given("crds.defaultCR.install"):
-        message = "the chart's DeviceConfig would claim the nodes, and a node may belong to only one"
+        message = "the chart's own DeviceConfig would also select the nodes, and a node may belong to only one"
         yield Problem("amd.helmValues.crds.defaultCR.install", message, "remove it, and use amd.deviceConfig")
     if given("kmm.enabled") is False and amd.runs_kmm:
         message = "KMM builds the driver, and before v1.5.0 the operator crashes without it"

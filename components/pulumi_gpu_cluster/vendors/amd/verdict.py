@@ -22,7 +22,7 @@ SILENCE_SECONDS = 20
 _FINALIZER = "amd.node.kubernetes.io/deviceconfig-finalizer"
 
 
-class DeviceConfigVerdict(KubeResource, module="gpu-cluster", name="AmdDeviceConfigVerdict"):
+class DeviceConfigAcceptance(KubeResource, module="gpu-cluster", name="AmdDeviceConfigVerdict"):
     """The operator's acceptance of one generation of a DeviceConfig."""
 
 
@@ -33,17 +33,18 @@ class VerdictProvider(RepeatedStep):
         return dynamic.CreateResult(props["pool"], {"accepted": _await_acceptance(props)})
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
-        """Reads the live object, which in `up` has been updated by now."""
+        """Reports a change if the live DeviceConfig is not yet accepted. In `up`, it has been updated by now."""
         if contains_unknowns(news):
             return dynamic.DiffResult(changes=True)
         try:
             with Kube(news["kubeconfig"], timeout=10) as kube:
-                return dynamic.DiffResult(changes=_needs_verdict(kube, news, olds.get("accepted")))
+                return dynamic.DiffResult(changes=_needs_acceptance(kube, news, olds.get("accepted")))
         except KubeError:  # a pool must be able to shrink while its cluster is unreachable
             return dynamic.DiffResult(changes=False)
 
 
-def _needs_verdict(kube: Kube, props: Properties, accepted: str | None) -> bool:
+def _needs_acceptance(kube: Kube, props: Properties, accepted: str | None) -> bool:
+    """Returns whether `up` must wait for the operator. `accepted` is the revision that it last accepted."""
     for _ in polls(5, 0.25):  # a working operator answers an edit at once, which spares an update
         config = kube.get(_path(props))
         if not config:
@@ -56,7 +57,7 @@ def _needs_verdict(kube: Kube, props: Properties, accepted: str | None) -> bool:
 
 
 def _await_acceptance(props: Properties) -> str:
-    """The revision that the operator accepted; empty where the pool does not wait for it."""
+    """Waits for the operator, and returns the revision that it accepted, or "" if the pool need not wait."""
     with Kube(props["kubeconfig"], timeout=10) as kube:
         for poll in polls(TIMEOUT_SECONDS, 1):  # tries again after an outage
             if poll.is_last:
@@ -73,6 +74,7 @@ def _await_acceptance(props: Properties) -> str:
 
 
 def _watch(kube: Kube, props: Properties, seconds: float) -> str | None:
+    """Polls the DeviceConfig, and returns its revision once accepted, or None after `seconds`. Raises if refused."""
     config = kube.get(_path(props))
     is_first = not config or (config["metadata"]["generation"] == 1 and not _refusal(config))
     if config and _error(config) and not is_first:
@@ -97,7 +99,10 @@ def _watch(kube: Kube, props: Properties, seconds: float) -> str | None:
 
 
 def _force_reconcile(kube: Kube, props: Properties, config: Object) -> None:
-    """An error names no generation, and can outlive its cause. So remove it, and have the operator look again."""
+    """Removes the DeviceConfig's error, and makes the operator look at it again.
+
+    An error names no generation, so it may be about an earlier spec.
+    """
     metadata = config["metadata"]
     others = [each for each in config["status"]["conditions"] if each["type"] != "Error"]
     kube.patch(f"{_path(props)}/status", {"status": {"conditions": others}})
@@ -111,7 +116,7 @@ def _force_reconcile(kube: Kube, props: Properties, config: Object) -> None:
 
 
 def _has_spare_nodes(kube: Kube, props: Properties) -> bool:
-    """A pool above its minimum gains no node in this run and may be shrinking, which nothing may delay."""
+    """Returns whether the pool is above its minimum. It may then be shrinking, which nothing may delay."""
     nodes = kube.list(NODES, labelSelector=label_selector({POOL_LABEL: props["pool"]}))
     return sum(1 for _ in nodes) > int(props["minNodes"])
 
@@ -134,7 +139,10 @@ def _reconciled(config: Object) -> bool:
 
 
 def _has_finalizer(config: Object) -> bool:
-    """Before v1.5.1 that is all that the operator writes while there is no node, and only the first time."""
+    """Returns whether the operator has added its finalizer.
+
+    Before v1.5.1 that is all that the operator writes while the pool has no node, and only the first time.
+    """
     return _FINALIZER in config["metadata"].get("finalizers", ())
 
 
@@ -143,7 +151,10 @@ def _error(config: Object) -> Object | None:
 
 
 def _refusal(config: Object) -> str | None:
-    """The operator's validation error. A node that another DeviceConfig holds is left for the gate to report or fix."""
+    """Returns the operator's validation error, unless it is about a node that another DeviceConfig owns.
+
+    The gate reports or repairs that case.
+    """
     error = _error(config) or {}
     is_refusal = error.get("reason") == "ValidationError" and "already assigned" not in error["message"]
     return error["message"] if is_refusal else None

@@ -61,7 +61,7 @@ class IntelGpuPlugin(ChartComponent):
 
 
 def _private_registry(args: IntelGpuPluginArgs) -> Values:
-    """The chart takes one login and no Secret's name. It creates the Secret, and passes it to the plugin."""
+    """Returns the chart's values for one login. The chart takes no Secret's name, and creates the Secret itself."""
     intel = args.intel
     logins = args.logins_for(INTEL_OPERATOR, intel.operator_helm_values, intel.helm_values)
     if not logins:

@@ -1,4 +1,4 @@
-"""What Intel's GPU plugin needs."""
+"""Intel's GPU plugin as an add-on, and its rules."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""What NVIDIA's operator and a cloud's MIG profiles cannot do, and what an edit disrupts."""
+"""NVIDIA's GPU Operator as an add-on: the settings that it or a cloud cannot serve, and what an edit disrupts."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -48,7 +48,7 @@ class NvidiaAddOn(ChartAddOn):
 def nvidia_problems(nvidia: NvidiaSpec, pools: Sequence[GpuPool]) -> Iterator[Problem]:
     for path, instead in _DERIVED_VALUES.items():
         if value_at(nvidia.helm_values, path) is not None:
-            yield Problem(f"nvidia.helmValues.{path}", "this value is derived", f"use {instead}")
+            yield Problem(f"nvidia.helmValues.{path}", "this value is derived from another key", f"use {instead}")
     if nvidia.install:
         yield from lost_tolerations("nvidia.helmValues", nvidia.helm_values, "daemonsets.tolerations", pools)
     for pool in pools:
