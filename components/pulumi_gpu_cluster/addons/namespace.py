@@ -6,6 +6,7 @@ Pulumi retains the Namespace itself. A dynamic resource, its keeper, checks what
 import asyncio
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -35,12 +36,17 @@ REMOVAL_SECONDS = 300
 _POD_SECURITY = "pod-security.kubernetes.io/enforce"
 
 
+def is_kubeconfig_text(given: str) -> bool:
+    """Returns whether a provider's `kubeconfig` setting is the file's text. Otherwise it is the file's path."""
+    return bool(re.search(r"""clusters["']?\s*:""", given))
+
+
 def connect(props: Properties) -> Kube:
     """Returns a client for the inputs `kubeconfig`, which is text or a path, and `context`. Never the ambient one."""
     given = props.get("kubeconfig")
     if not given:
         raise KubeError("the provider is given no kubeconfig")
-    text = given if "clusters" in given and ":" in given else merged_kubeconfig(Path(given).expanduser())
+    text = given if is_kubeconfig_text(given) else merged_kubeconfig(Path(given).expanduser())
     return Kube(text, props.get("context"), timeout=10)
 
 

@@ -1,7 +1,6 @@
 """Reads a job's Job through the credentials of its Kubernetes provider. GpuJob takes no kubeconfig of its own."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -15,6 +14,7 @@ from ...kube import Kube, Object, annotations_of, name_of, namespace_of, true_co
 from ...kube.kubeconfig import merged_kubeconfig
 from ...kube.paths import jobs_path, pods_path
 from ...spec.pools import SKYPILOT_LABEL
+from ..namespace import is_kubeconfig_text
 from .runs import RUN
 
 
@@ -62,7 +62,7 @@ class LiveJobs:
             return all(pod["status"]["phase"] == "Pending" for pod in kube.list(path, labelSelector=selector))
 
     def _connect(self) -> Kube:
-        if self.kubeconfig and re.search(r'clusters"?\s*:', self.kubeconfig):
+        if self.kubeconfig and is_kubeconfig_text(self.kubeconfig):
             return Kube(self.kubeconfig, self.context, timeout=10)
         is_ambient = not self.kubeconfig or self.kubeconfig == os.environ.get("KUBECONFIG")
         file = None if is_ambient else Path(self.kubeconfig or "").expanduser()
