@@ -34,7 +34,7 @@ def found(config, edits):
         (AKS, {"volumes.models.storageClass": "managed-csi"}, "volumes.models.storageClass", "only one node"),
         (
             AKS,
-            {"volumes.checkpoints.storageClass": "azurefile-csi"},
+            {"volumes.checkpoints.storageClass": "azurefile-csi", "volumes.checkpoints.keep": True},
             "volumes.checkpoints.keep",
             "goes with the cluster",
         ),
