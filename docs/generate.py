@@ -19,7 +19,8 @@ from pulumi_gpu_cluster.clouds.definition import ImmutableKey
 from pulumi_gpu_cluster.clouds.supported import CLOUDS
 from pulumi_gpu_cluster.component import TextInput
 from pulumi_gpu_cluster.review.schema import stack_schema
-from pulumi_gpu_cluster.spec.base import Model, keywords
+from pulumi_gpu_cluster.spec.base import Model
+from pulumi_gpu_cluster.spec.explanations import keywords
 from pulumi_gpu_cluster.spec.inputs import TAKES_OUTPUT
 from pulumi_gpu_cluster.spec.stack import MAX_POOLS, PROJECT
 from pulumi_gpu_cluster.stackfile.rules import MAX_PROBLEMS

@@ -19,8 +19,9 @@ from ..errors import Problem, Refusal
 from ..spec.secrets import DOCKER_CONFIG, is_path, is_secret, with_dummies
 from ..spec.stack import PROJECT, SECRET_KEYS, StackSpec
 from ..stackfile.addons import CHARTS
+from ..stackfile.contents import StackFile
 from ..stackfile.project import project_file, project_name
-from ..stackfile.reading import StackFile, check_content, check_file
+from ..stackfile.reading import check_content, check_file
 from ..stackfile.validation import ValidationResult, validate
 from .cluster import SimulatedCluster
 from .config import is_harmless, names_kubeconfig, project_config

@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable, Generator, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from ..errors import InvalidValue
+from .explanations import InvalidArguments, keywords
+from .quoting import shown
 
 _SECRET_FIELDS = ("password", "kubeconfig", "secrets", "logins")
 """How the name of a field ends if `repr` must hide its value."""
@@ -36,7 +37,7 @@ class Model(BaseModel):
             try:
                 super().__init__(**data)
             except ValidationError as refused:
-                raise _explained(type(self), refused) from None
+                raise InvalidArguments.of(type(self), refused.errors()) from None
 
         # Or pydantic would call it for nested models too, and so let a stack file use Python's spellings.
         __init__.__pydantic_base_init__ = True
@@ -46,7 +47,7 @@ class Model(BaseModel):
             try:
                 return super().model_validate(obj, **options)
             except ValidationError as refused:
-                raise _explained(cls, refused) from None
+                raise InvalidArguments.of(cls, refused.errors()) from None
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A copy with these fields replaced. Unlike pydantic's, it is validated, and keeps no cached property."""
@@ -68,22 +69,6 @@ class Model(BaseModel):
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
         for name, value in super().__repr_args__():
             yield name, "[secret]" if name and name.endswith(_SECRET_FIELDS) and value else value
-
-
-@cache
-def keywords(model: type[BaseModel]) -> dict[str, str]:
-    """The keyword argument for each spelling of a field. `given_` only keeps a field apart from a property."""
-    return {
-        spelling: name.removeprefix("given_")
-        for name, field in model.model_fields.items()
-        for spelling in (name.removeprefix("given_"), name, field.alias or name)
-    }
-
-
-def _explained(model: type[Model], refused: ValidationError) -> ValidationError:
-    from .explanations import InvalidArguments  # late, since it imports this module
-
-    return InvalidArguments.of(model, refused.errors())
 
 
 _Stored = TypeVar("_Stored")
@@ -131,15 +116,6 @@ def refuse_lost_zero(value: Any, pattern: str) -> None:
     """For a version that YAML has read as a number, where the pattern shows that it had a zero at its end."""
     if isinstance(value, float) and re.fullmatch(pattern, str(value)):
         raise InvalidValue(f"YAML reads an unquoted {value}0 as {value}", f'put it in quotes: "{value}0"')
-
-
-def shown(value: str) -> str:
-    """Quotes a value for a message: truncated, with non-ASCII escaped, and without a URL's credentials or query."""
-    _, at, rest = value.rpartition("@")
-    rest, query, _ = rest.partition("?")
-    prefix = "...@" if at else ""
-    suffix = "?..." if query else ""
-    return ascii(prefix + rest[:80] + suffix)
 
 
 def _strip_and_lower(value: Any) -> Any:

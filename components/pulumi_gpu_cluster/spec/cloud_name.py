@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import AfterValidator
 
 from ..errors import InvalidValue, did_you_mean
-from .base import any_case, shown
+from .base import any_case
+from .quoting import shown
 
 if TYPE_CHECKING:
     from ..clouds.definition import Cloud

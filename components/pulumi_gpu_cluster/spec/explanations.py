@@ -1,13 +1,14 @@
 """Pydantic's errors as a key, a cause and a fix, with the names that a Python program uses."""
 
 import re
+from functools import cache
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from ..errors import InvalidValue, Problem, did_you_mean
-from .base import keywords, shown
+from .quoting import shown
 
 KeyPath = tuple[str | int, ...]
 
@@ -49,6 +50,16 @@ class InvalidArguments(ValidationError):
         return "\n".join([f"{self.title} is not valid", *map(str, self.problems)])
 
     __repr__ = __str__
+
+
+@cache
+def keywords(model: type[BaseModel]) -> dict[str, str]:
+    """The keyword argument for each spelling of a field. `given_` only keeps a field apart from a property."""
+    return {
+        spelling: name.removeprefix("given_")
+        for name, field in model.model_fields.items()
+        for spelling in (name.removeprefix("given_"), name, field.alias or name)
+    }
 
 
 def dotted(path: KeyPath) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..errors import InvalidValue, Problem
-from .base import shown
+from .quoting import shown
 
 MAX_REPOSITORY = 255
 _HOST_PART = r"[a-zA-Z0-9]([a-zA-Z0-9-]*[a-zA-Z0-9])?"

@@ -10,22 +10,9 @@ from ..addons.acceptance.spec import Acceptance
 from ..addons.prefetch.spec import ImagesOrSwitch
 from ..catalog.gpus import MODELS
 from ..errors import InvalidValue, did_you_mean
-from .base import (
-    Accepts,
-    Amount,
-    Count,
-    Labels,
-    Model,
-    Positive,
-    Text,
-    Values,
-    any_case,
-    default,
-    matching,
-    shorthand,
-    shown,
-)
+from .base import Accepts, Amount, Count, Labels, Model, Positive, Text, Values, any_case, default, matching, shorthand
 from .on_edit import HARMLESS
+from .quoting import shown
 from .taints import Taints
 
 

@@ -10,9 +10,10 @@ from ..addons.prefetch.spec import ImagesOrSwitch
 from ..catalog.gpus import AMD_DETECTION, MIG_LABEL, MODELS, VENDORS, GpuModel, Partition, Vendor
 from ..catalog.instances import InstanceType, default_instance_type, find_instance_type
 from ..errors import InvalidValue
-from .base import Name, default, shown
+from .base import Name, default
 from .cloud_name import CloudName, clouds_by_name
 from .pool_spec import AcceptanceOrSwitch, Nodes, PoolSpec, Zones
+from .quoting import shown
 from .taints import Taint, Taints, tolerations
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ..errors import InvalidValue, did_you_mean
 from ..in_cluster.meter.settings import Schedule
-from .base import Accepts, IntWithSourceText, Model, default, one_or_more, shown
+from .base import Accepts, IntWithSourceText, Model, default, one_or_more
+from .quoting import shown
 
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,42 +12,11 @@ from ..errors import Problem, Refusal
 from ..spec.base import Values
 from ..spec.secrets import is_secret
 from ..spec.stack import PROJECT, SECRET_KEYS
+from .contents import StackFile
 from .explanations import fields_at
 from .project import for_project, our_prefix, project_name, project_setting, read_bytes
 from .validation import ValidationResult, capped, validate
 from .yaml_reader import as_pulumi_number, read_yaml
-
-
-@dataclass(frozen=True)
-class StackFile:
-    """A parsed Pulumi.<stack>.yaml, before its values are validated."""
-
-    config: Values
-    """Values by key, without the project's prefix. The entries of `secrets` stay encrypted."""
-    secrets: frozenset[str]
-    """The keys set as secrets. Their values are never read."""
-    lines: dict[str, int]
-    """The line number of each dotted key."""
-    problems: tuple[Problem, ...] = ()
-    """What is wrong with the YAML itself, or with where its keys are."""
-    document: Values = field(default_factory=dict)
-    """The whole file, with the keys of Pulumi and of providers."""
-    project: str = PROJECT
-    """The name of the Pulumi project, which is the prefix of a key that has none."""
-    prefix: str = PROJECT
-    """The prefix of our keys: `gpu-cluster`, or the project's name."""
-    other_config: Values = field(default_factory=dict)
-    """The entries that are not ours, by full key: the project's own, and those of providers."""
-
-    def line_of(self, key: str) -> int | None:
-        """The key's line, or that of the nearest key above it that the file has."""
-        key = key[:500]
-        while key:
-            for spelling in (f"config.{self.prefix}:{key}", f"config.{key}", key):
-                if spelling in self.lines:
-                    return self.lines[spelling]
-            key = key.rpartition(".")[0]
-        return None
 
 
 def decoded(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -13,12 +13,10 @@ from ..spec.explanations import KeyPath, dotted
 from ..spec.secrets import KUBECONFIG_PATH, is_path, is_secret, set_secret_command
 from ..spec.stack import MAX_POOLS, SECRET_KEYS, StackSpec
 from .addons import ADD_ONS
+from .contents import StackFile
 from .explanations import fields_at, to_problem
 from .rules import MAX_PROBLEMS, stack_problems, undeclared_objects
 from .yaml_reader import MAX_DEPTH
-
-if TYPE_CHECKING:
-    from .reading import StackFile
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class ValidationResult:
     problems: tuple[Problem, ...]
     parsed: StackSpec | None = None
     """The stack if each key is valid by itself, even where a rule refuses their combination."""
-    file: "StackFile | None" = field(default=None, compare=False, repr=False)
+    file: StackFile | None = field(default=None, compare=False, repr=False)
     """The file that was validated, if the config came from one."""
 
     @property

@@ -7,10 +7,11 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from ...errors import InvalidValue
-from ...spec.base import Accepts, Count, Model, Name, Text, default, matching, one_or_more, shorthand, shown
+from ...spec.base import Accepts, Count, Model, Name, Text, default, matching, one_or_more, shorthand
 from ...spec.pool_index import PoolIndex
 from ...spec.pools import GpuPool
 from ...spec.quantities import Gigabytes
+from ...spec.quoting import shown
 from ..metering.spec import Budget
 
 

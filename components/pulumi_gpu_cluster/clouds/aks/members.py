@@ -9,8 +9,9 @@ from collections.abc import Iterator
 
 from ...addons.teams.spec import Members
 from ...errors import Problem, warn
-from ...spec.base import UUID, shown
+from ...spec.base import UUID
 from ...spec.cluster import ClusterSpec
+from ...spec.quoting import shown
 from ..members import no_sign_in, outsiders
 
 

@@ -10,7 +10,7 @@ from ...catalog.charts import BUSYBOX
 from ...component import TextInput
 from ...errors import Problem
 from ...providers.base import Properties, Provider, failures
-from ...spec.base import shown
+from ...spec.quoting import shown
 from ...spec.secrets import image_host
 from ...spec.stack import StackSpec
 from ...spec.values import value_at

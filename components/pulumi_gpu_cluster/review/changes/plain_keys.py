@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...spec.change import Change
-from ...stackfile.reading import StackFile, full_key
+from ...stackfile.contents import StackFile
+from ...stackfile.reading import full_key
 
 
 def not_judged(key: str) -> Change:

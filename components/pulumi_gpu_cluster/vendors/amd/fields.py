@@ -7,8 +7,9 @@ from typing import Any
 from ...catalog.charts import AmdRelease
 from ...catalog.device_config import FIELDS_SINCE, SPEC, FieldSchema, Value
 from ...errors import Problem, did_you_mean
-from ...spec.base import Values, shown
+from ...spec.base import Values
 from ...spec.images import image_name_problems
+from ...spec.quoting import shown
 from ...spec.values import value_at
 
 KEY = "amd.deviceConfig"

@@ -7,9 +7,10 @@ from ...addons._kubernetes.tolerations import lost_tolerations, mappings_in
 from ...catalog.device_config import PLUGIN_FLAGS
 from ...catalog.gpus import AMD_GPU_LABEL, AMD_PARTITION_TAINT, AMD_VGPU_LABEL
 from ...errors import InvalidValue, Problem, did_you_mean, warn
-from ...spec.base import LABEL_KEY, LABEL_VALUE, Values, shown
+from ...spec.base import LABEL_KEY, LABEL_VALUE, Values
 from ...spec.images import image_name_problems
 from ...spec.pools import POOL_LABEL, GpuPool
+from ...spec.quoting import shown
 from ...spec.secrets import DRIVER_SECRET
 from ...spec.taints import Taint, untolerated
 from ...spec.values import merged, nested, value_at
