@@ -2,7 +2,9 @@
 
 import argparse
 import sys
+from io import TextIOWrapper
 from pathlib import Path
+from typing import cast
 
 from ..review.formats import FORMATS
 from ..review.report import reports
@@ -16,6 +18,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     found = reports(args.files, args.base)
-    encoding = sys.stdout.encoding or "utf-8"
-    print(FORMATS[args.format](found).encode(encoding, "backslashreplace").decode(encoding))
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # a file may hold any character
+    print(FORMATS[args.format](found))
     return 0 if all(report.valid for report in found) else 1

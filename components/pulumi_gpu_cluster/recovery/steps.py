@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from ..clouds.supported import CLOUDS
 from ..errors import Problem, Refusal
 from ..kube import Kube, KubeError, refuses_credentials
+from ..spec.secrets import is_path
 from ..state.cli import PulumiStack
 from .credentials import renew_kubeconfig
 from .deployment import plain, served_by
@@ -49,7 +50,7 @@ def _clusters(state: dict[str, Any]) -> list[tuple[dict[str, Any], str, str | No
     for resource in state["resources"]:
         if resource["type"] == "pulumi:providers:kubernetes":
             inputs = plain(resource.get("inputs", {}))
-            if "clusters" in inputs.get("kubeconfig", ""):
+            if inputs.get("kubeconfig") and not is_path(inputs["kubeconfig"]):
                 found.append((resource, inputs["kubeconfig"], inputs.get("context")))
     return found
 

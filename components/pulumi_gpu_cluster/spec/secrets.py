@@ -1,5 +1,6 @@
 """The `secrets` and `registries` keys, and the names that refer to them."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Annotated, Any
 
@@ -40,7 +41,10 @@ def with_dummies(value: Any, dummy: Callable[[], Any]) -> Any:
 
 
 def is_path(kubeconfig: Any) -> bool:
-    return isinstance(kubeconfig, str) and "\n" not in kubeconfig.strip() and "clusters" not in kubeconfig
+    """Whether a `kubeconfig` value names a file. A kubeconfig's own text has several lines, or a `clusters` key."""
+    if not isinstance(kubeconfig, str):
+        return False
+    return "\n" not in kubeconfig.strip() and not re.search(r"""clusters["']?\s*:""", kubeconfig)
 
 
 def set_secret_command(name: str) -> str:
