@@ -15,7 +15,7 @@ from ..spec.pools import SYSTEM_POOL
 from ..spec.stack import StackSpec
 from ..stackfile.cost import add_on_charges, charges, total
 from ..state.run_end import after_deletions
-from .previous_state import PreviousState
+from .previous_state import PreviousState, cloud_pools_of
 from .removal import pulumi_command, removal_advice
 
 
@@ -211,6 +211,12 @@ class Bill:
                     return line.price
         row = find_instance_type(self._cloud.name, nodes.instance_type)
         return row.price(location) if row else None
+
+
+def create_bill(stack: StackSpec, previous_state: PreviousState) -> Bill | None:
+    """Returns the stack's bill, or None where no cloud bills the stack."""
+    cloud_pools = previous_state.cloud_pools or cloud_pools_of(stack.cluster.cloud_definition, [])
+    return Bill(cloud_pools, stack, previous_state) if cloud_pools else None
 
 
 def _system_pool(stack: StackSpec) -> dict[str, Nodes]:

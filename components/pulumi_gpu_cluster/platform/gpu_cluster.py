@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, cast
 
 import pulumi
@@ -25,26 +24,48 @@ from ..stackfile.addons import used_add_ons
 from ..stackfile.rules import secrets, stack_problems, undeclared_objects
 from ..vendors.amd.partition import AmdPartition, AmdPartitionArgs
 from .args import GpuClusterArgs
-from .bill import Bill, billing_on_refusal
+from .bill import Bill, billing_on_refusal, create_bill
 from .config import for_this_stack
 from .data_loss import DataGuard
 from .exports import export_early
 from .outputs import GpuClusterOutputs
 from .preflight import preflight
-from .previous_state import COMPONENT_TYPE, PreviousState, cloud_pools_of
-from .stages import Resources, Stages, in_cluster
+from .previous_state import COMPONENT_TYPE, PreviousState
+from .stages import Resources, Stages, UserResources, in_cluster
 
 _EXPORTED_EVEN_IF_EMPTY = ("teams", "workerSizes", "jobs")
+_Callback = Callable[[pulumi.ResourceOptions], Sequence[pulumi.Resource]]
 
 
-def _validate(args: GpuClusterArgs, previous_state: PreviousState) -> list[Problem]:
+def _validate(args: GpuClusterArgs, previous_state: PreviousState, *, has_user_resources: bool) -> list[Problem]:
     """Raises the stack's errors, or returns its warnings."""
     given = {"registryPassword": args.registry_password, "kubeconfig": args.kubeconfig}
     secret_keys = [key for key, value in given.items() if value]
     problems = list(dict.fromkeys(stack_problems(args, secret_keys)))
     with billing_on_refusal(previous_state):
         raise_errors(map(for_this_stack, [*problems, *secrets.missing(args, secret_keys)]))
-    return [*problems, *(replace(problem, warning=True) for problem in undeclared_objects(args))]
+    warnings = [*problems, *(replace(problem, warning=True) for problem in undeclared_objects(args))]
+    if has_user_resources:  # they may bring the ServiceMonitor's CRD
+        return [each for each in warnings if each.key != "amd.metrics.serviceMonitor"]
+    return warnings
+
+
+def _with_hooks(
+    opts: pulumi.ResourceOptions | None, previous_state: PreviousState, guard: DataGuard, bill: Bill | None
+) -> pulumi.ResourceOptions:
+    """Adds the transformations through which the previous state, the guard and the bill see every child."""
+    hooks = [*guard.refuse_forced_replacements(), *(bill.log_around_requests() if bill else [])]
+    return pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(transformations=[previous_state.track, *hooks]))
+
+
+def _pool_order(args: GpuClusterArgs, previous_state: PreviousState, bill: Bill | None = None) -> list[str]:
+    """The names of the pools, oldest first. With `bill`, it keeps the removed pools that are still in the state.
+
+    On a cloud where each pool depends on those before it, a new pool that fails must not hold up the others. The order
+    may never change, because `--target` fails if the state has a dependency that the program has reversed.
+    """
+    wanted = {*args.pools, *(bill.leaving if bill else ())}
+    return [name for name in dict.fromkeys([*previous_state.pools, *args.gpu_pools]) if name in wanted]
 
 
 class GpuCluster(Component):
@@ -90,66 +111,37 @@ class GpuCluster(Component):
     ) -> None:
         self._prefix, self._args = name, args
         previous_state = PreviousState(name, opts)
-        warnings = _validate(args, previous_state)
-        users_own = None
-        if before_device_configs:
-            users_own = partial(self._declare_users_own, before_device_configs, opts.parent if opts else None)
-            warnings = [each for each in warnings if each.key != "amd.metrics.serviceMonitor"]  # it may bring the CRD
-        cloud_pools = previous_state.cloud_pools or cloud_pools_of(args.cluster.cloud_definition, [])
-        bill = Bill(cloud_pools, args, previous_state) if cloud_pools else None  # None where no cloud bills the stack
+        warnings = _validate(args, previous_state, has_user_resources=bool(before_device_configs))
+        bill = create_bill(args, previous_state)
         guard = DataGuard(args, previous_state)
-        hooks = [*guard.refuse_forced_replacements(), *(bill.log_around_requests() if bill else [])]
-        own = pulumi.ResourceOptions(transformations=[previous_state.track, *hooks])
-        super().__init__(COMPONENT_TYPE, name, None, pulumi.ResourceOptions.merge(opts, own))
+        super().__init__(COMPONENT_TYPE, name, None, _with_hooks(opts, previous_state, guard, bill))
         show_warnings(warnings, self)
         if bill:
             bill.start(self)
         guard.check_with_stored_credentials()
 
         self.cluster = self._create_cluster()
-        self.kubeconfig = self.cluster.kubeconfig
-        self.provider = self.cluster.provider
+        self.kubeconfig, self.provider = self.cluster.kubeconfig, self.cluster.provider
         guard.check_with_new_credentials(self.kubeconfig)
 
-        stages = Stages(name, args, self.cluster, self)
+        stages = Stages(name, args, self.cluster, self, self._user_resources(before_device_configs, opts))
         checks = preflight(args, previous_state, self.kubeconfig, self.child(protect=False))
-        # Where each pool depends on those before it, a new one that fails must not hold up the others. The order may
-        # never change: `--target` fails if the state has a dependency that the program has reversed.
-        order = [*dict.fromkeys([*previous_state.pools, *args.gpu_pools])]
-        pools = [pool for pool in order if pool in args.pools]
-        if args.cluster.gpu_nodes_only:
-            checks = [*checks, *stages.keep_data(previous_state)]
-            nodes = {pool: self._add_pool(pool, [self.cluster, *checks]) for pool in pools}
-            software = stages.before_pools([self.cluster, *nodes.values()], users_own)
-            before_gate = {pool: [nodes[pool], *software[pool]] for pool in nodes}
-        else:
-            software = stages.before_pools([self.cluster], users_own)
-            checks = [*checks, *stages.keep_data(previous_state)]
-            nodes = {pool: self._add_pool(pool, [*software[pool], *checks]) for pool in pools}
-            before_gate = {pool: [nodes[pool]] for pool in nodes}
-        if bill and args.cluster.cloud_definition.creates_nodes:
-            bill.create_destroy_notice(self, self.cluster, nodes)
-        self.cluster.prepare_destroy(name, self.child(depends_on=[*nodes.values()], protect=False))
-        gates = {pool.key: self._create_gate(pool, before_gate[pool.name]) for pool in args.all_pools}
-
-        outputs = {"kubeconfig": self.kubeconfig, "pools": {pool.name: describe_pool(pool) for pool in args.all_pools}}
-        leaving = bill.leaving if bill else []
-        # Not the last stage's outputs, which would keep these out of the state wherever a gate fails.
-        stored = outputs | stages.outputs | {"poolOrder": [pool for pool in order if pool in {*pools, *leaving}]}
+        pools, before_gates = self._create_software_and_pools(stages, checks, previous_state)
+        self._prepare_destroy(pools, bill)
+        gates = {pool.key: self._create_gate(pool, before_gates[pool.name]) for pool in args.all_pools}
+        # Taken before the last stage, whose outputs would keep all of these out of the state wherever a gate fails.
+        stored = self._own_outputs() | stages.outputs | {"poolOrder": _pool_order(args, previous_state, bill)}
         steps = stages.after_gates(gates)
+
         self.register_outputs(stored | {"children": sorted(previous_state.children)})
-        self.gates = {pool.name: steps[pool.key] for pool in args.all_pools}
-        self.teams, self.jobs = stages.installed("teams", Team), stages.installed("jobs", GpuJob)
-        self.volumes, self.services = stages.installed("volumes", Volume), stages.installed("services", GpuService)
-        self.sharing = stages.installed("sharing", Sharing).get("sharing")
-        self.skypilot = stages.installed("skypilot", SkyPilotKit).get("skypilot")
-        self.outputs = cast(GpuClusterOutputs, outputs | {key: {} for key in _EXPORTED_EVEN_IF_EMPTY} | stages.outputs)
+        self._set_attributes(stages, steps)
 
     def export(self) -> None:
         """Makes `outputs` the stack's, each as soon as it is known, so that a failed run still leaves a kubeconfig."""
         export_early(self.outputs)
 
     def _create_cluster(self) -> Cluster:
+        """Creates the cluster and its CPU pool, or connects to an existing cluster."""
         args, cloud = self._args, self._args.cluster.cloud_definition
         given = {key: getattr(args.cluster, key) for key in args.cluster.model_fields_set}
         given["pools"] = args.all_pools
@@ -162,24 +154,53 @@ class GpuCluster(Component):
         cluster: Cluster = components_of(cloud).create_cluster(f"{self._prefix}-cluster", request, self.child())
         return cluster
 
-    def _declare_users_own(
-        self,
-        declare: Callable[[pulumi.ResourceOptions], Sequence[pulumi.Resource]],
-        parent: pulumi.Resource | None,
-        after: Resources,
-    ) -> Resources:
-        """They are this component's siblings, since PreviousState takes its children in the state for the stack's own."""
-        declared = declare(pulumi.ResourceOptions(parent=parent, providers=[self.provider], depends_on=after))
-        if not isinstance(declared, Sequence) or not all(isinstance(each, pulumi.Resource) for each in declared):
-            raise_problem(
-                "before_device_configs", "it returned no list of resources", "return those to wait for: `[chart]`"
-            )
-        return list(declared)
+    def _user_resources(self, callback: _Callback | None, opts: pulumi.ResourceOptions | None) -> UserResources | None:
+        """Wraps `before_device_configs` as a step that `Stages` can run.
+
+        The callback's resources get this component's parent, because PreviousState treats its children as ours.
+        """
+        if not callback:
+            return None
+        parent = opts.parent if opts else None
+
+        def declare(after: Resources) -> Resources:
+            declared = callback(pulumi.ResourceOptions(parent=parent, providers=[self.provider], depends_on=after))
+            if not isinstance(declared, Sequence) or not all(isinstance(each, pulumi.Resource) for each in declared):
+                fix = "return those to wait for: `[chart]`"
+                raise_problem("before_device_configs", "it returned no list of resources", fix)
+            return list(declared)
+
+        return declare
+
+    def _create_software_and_pools(
+        self, stages: Stages, checks: Resources, previous_state: PreviousState
+    ) -> tuple[dict[str, pulumi.Resource], dict[str, Resources]]:
+        """Creates the GPU software and then the pools, or the pools first if the cluster has no other node.
+
+        Returns the pools, and what each pool's gate must wait for, both by the pool's name.
+        """
+        names = _pool_order(self._args, previous_state)
+        if self._args.cluster.gpu_nodes_only:
+            checks = [*checks, *stages.keep_data(previous_state)]
+            pools = {name: self._add_pool(name, [self.cluster, *checks]) for name in names}
+            software = stages.before_pools([self.cluster, *pools.values()])
+            return pools, {name: [pool, *software[name]] for name, pool in pools.items()}
+        software = stages.before_pools([self.cluster])
+        checks = [*checks, *stages.keep_data(previous_state)]
+        pools = {name: self._add_pool(name, [*software[name], *checks]) for name in names}
+        return pools, {name: [pool] for name, pool in pools.items()}
 
     def _add_pool(self, pool: str, after: Resources) -> pulumi.Resource:
         return self.cluster.add_pool(f"{self._prefix}-{pool}", self._args.gpu_pools[pool], self.child(depends_on=after))
 
+    def _prepare_destroy(self, pools: dict[str, pulumi.Resource], bill: Bill | None) -> None:
+        """Declares the resources that a destroy deletes before the pools: the bill's notice, and the cloud's own."""
+        if bill and self._args.cluster.cloud_definition.creates_nodes:
+            bill.create_destroy_notice(self, self.cluster, pools)
+        self.cluster.prepare_destroy(self._prefix, self.child(depends_on=[*pools.values()], protect=False))
+
     def _create_gate(self, pool: GpuPool, after: Resources) -> pulumi.Resource:
+        """Creates the pool's readiness gate, after the step that partitions its GPUs if it needs one."""
         name = f"{self._prefix}-{pool.name}"
         shared: dict[str, Any] = {
             "kubeconfig": self.kubeconfig,
@@ -190,3 +211,20 @@ class GpuCluster(Component):
             after = [AmdPartition(name, AmdPartitionArgs(**shared), in_cluster(self.cluster, self, after))]
         args = ReadinessGateArgs(**shared, triggers=driver_triggers(self._args, pool))
         return ReadinessGate(name, args, in_cluster(self.cluster, self, after))
+
+    def _own_outputs(self) -> dict[str, Any]:
+        """The outputs that come from no add-on."""
+        pools = {pool.name: describe_pool(pool) for pool in self._args.all_pools}
+        return {"kubeconfig": self.kubeconfig, "pools": pools}
+
+    def _set_attributes(self, stages: Stages, steps: dict[str, Resources]) -> None:
+        """Sets the public attributes. `steps` has each pool's gate and what follows it, by the pool's key."""
+        self.gates = {pool.name: steps[pool.key] for pool in self._args.all_pools}
+        self.teams = stages.installed("teams", Team)
+        self.jobs = stages.installed("jobs", GpuJob)
+        self.volumes = stages.installed("volumes", Volume)
+        self.services = stages.installed("services", GpuService)
+        self.sharing = stages.installed("sharing", Sharing).get("sharing")
+        self.skypilot = stages.installed("skypilot", SkyPilotKit).get("skypilot")
+        empty: dict[str, Any] = {key: {} for key in _EXPORTED_EVEN_IF_EMPTY}
+        self.outputs = cast(GpuClusterOutputs, self._own_outputs() | empty | stages.outputs)

@@ -19,6 +19,8 @@ from .previous_state import PreviousState
 from .teardown import ANCHOR_LABEL
 
 Resources = list[pulumi.Resource]
+UserResources = Callable[[Resources], Resources]
+"""Declares the user's own resources after the given ones, and returns those that the operators must wait for."""
 _Kind = TypeVar("_Kind", bound=pulumi.Resource)
 
 
@@ -37,8 +39,16 @@ class Stages:
     outputs: dict[str, Any]
     """What the add-ons have exported so far."""
 
-    def __init__(self, name: str, stack: GpuClusterArgs, cluster: Cluster, parent: Component) -> None:
+    def __init__(
+        self,
+        name: str,
+        stack: GpuClusterArgs,
+        cluster: Cluster,
+        parent: Component,
+        user_resources: UserResources | None,
+    ) -> None:
         self.outputs = {}
+        self._user_resources = user_resources
         self._name, self._stack, self._cluster, self._parent = name, stack, cluster, parent
         self._context = partial(Context, name, stack, cluster, parent, self.outputs)
         self._add_ons = {add_on.key: add_on for add_on in used_add_ons(stack)}
@@ -46,17 +56,13 @@ class Stages:
         self._declared: Resources = [cluster]
         self._anchor: k8s.rbac.v1.ClusterRole | None = None
 
-    def before_pools(
-        self, after: Resources, users_own: Callable[[Resources], Resources] | None = None
-    ) -> dict[str, Resources]:
-        """Installs all that needs no GPU node, and so can fail for free. Returns what each pool must wait for.
-
-        `users_own` declares resources that come after those that it is given, and before the operators.
-        """
+    def before_pools(self, after: Resources) -> dict[str, Resources]:
+        """Installs all that needs no GPU node, and so can fail for free. Returns what each pool must wait for."""
+        declare = self._user_resources
         # The user's resources may use a chart of ours, or be the copy of one that the stack only checks for.
-        reused = [each for each in self._of(Stage.BEFORE_OPERATORS) if users_own and self._is_reused(each)]
+        reused = [each for each in self._of(Stage.BEFORE_OPERATORS) if declare and self._is_reused(each)]
         first = self._install([each for each in self._of(Stage.BEFORE_OPERATORS) if each not in reused], after)
-        theirs = users_own([*after, *(resource for _, resource in first)]) if users_own else []
+        theirs = declare([*after, *(resource for _, resource in first)]) if declare else []
         first += self._install(reused, [*after, *theirs])
         operators = self._install(self._of(Stage.OPERATORS), [*after, *theirs, *(resource for _, resource in first)])
         others = self._install(self._of(Stage.BEFORE_POOLS), after)
@@ -65,7 +71,8 @@ class Stages:
         self._declared += [*theirs, *(resource for _, resource in [*first, *operators, *others])]
         pools = self._stack.all_pools
         own: dict[str, Resources] = {pool.key: [] for pool in pools}
-        for key, resource in [*(operators or first), *others]:  # only the end of each chain: every pool stores this
+        # Depend only on the last stage of each chain, to keep each pool's dependency list short.
+        for key, resource in [*(operators or first), *others]:
             own.get(key, shared).append(resource)
         return {pool.name: [*shared, *own[pool.key]] for pool in pools}
 
