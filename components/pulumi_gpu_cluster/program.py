@@ -11,10 +11,10 @@ from pulumi.runtime import mocks, settings
 from .component import raise_errors
 from .platform.args import GpuClusterArgs
 from .platform.bill import billing_on_refusal
-from .platform.config import all_config, config_prefix
+from .platform.config import cluster_config
 from .platform.gpu_cluster import GpuCluster
 from .platform.previous_state import PreviousState
-from .spec.stack import SECRET_KEYS, StackSpec
+from .spec.stack import PROJECT, SECRET_KEYS, StackSpec
 from .stackfile.reading import check_config
 from .stackfile.rules import undeclared_objects
 from .vendors.amd import fields
@@ -25,18 +25,16 @@ _ERROR_ALREADY_SHOWN = 32
 
 def read_args(previous_state: PreviousState | None = None) -> GpuClusterArgs:
     """The stack's `gpu-cluster:` keys, all of them, so that a misspelt one is refused as `check` refuses it."""
-    config = pulumi.Config(config_prefix())
-    prefix = f"{config.name}:"
-    project_config = {key.removeprefix(prefix): value for key, value in all_config().items() if key.startswith(prefix)}
-    secret_keys = {key for key in project_config if runtime_config.is_config_secret(config.full_key(key))}
+    config, values = pulumi.Config(PROJECT), cluster_config()
+    secret_keys = {key for key in values if runtime_config.is_config_secret(config.full_key(key))}
     root = Path(pulumi.get_root_directory() or Path.cwd())  # an inline Automation API program has none
-    verdict = check_config(project_config, secret_keys, root, pulumi.get_stack())
+    verdict = check_config(values, secret_keys, root, pulumi.get_stack())
     spec = verdict.parsed
     ignored_keys = _keys_of_existing_objects(spec, previous_state) if spec and previous_state else set()
     raise_errors(problem for problem in verdict.problems if problem.key not in ignored_keys)
     assert spec
     given = {field: getattr(spec, field) for field in spec.model_fields_set}
-    secret_values = json.loads(project_config["secrets"]) if spec.secrets else {}
+    secret_values = json.loads(values["secrets"]) if spec.secrets else {}
     given["secrets"] = {name: pulumi.Output.secret(_text(value)) for name, value in secret_values.items()}
     return GpuClusterArgs(**given, **{key: config.get_secret(key) for key in SECRET_KEYS})
 

@@ -86,11 +86,17 @@ def test_an_example_runs(example, config, kind):
     assert project["requiredPulumiVersion"] == f">={LEAST_PULUMI}"
 
 
-@pytest.mark.parametrize("prefix", ["gpu-cluster:", "acme:", ""])
-def test_config_replaces_a_key_under_the_prefix_that_the_stack_uses(project, prefix):
-    folder = project(keys(CLUSTERS["crusoe"], prefix))
-    run = run_project(folder, config={"pools": {"small": {"gpu": "mi300x"}}})
+@pytest.mark.parametrize("key", ["gpu-cluster:pools", "pools"])
+def test_config_replaces_a_key_with_or_without_its_prefix(project, key):
+    run = run_project(project(keys(CLUSTERS["crusoe"])), config={key: {"small": {"gpu": "mi300x"}}})
     assert list(run.outputs["pools"]) == ["small"]
+
+
+@pytest.mark.parametrize("cloud", ["crusoe", "existing"])
+def test_bare_keys_alone_reach_the_cluster_and_the_programs_own_config(project, cloud):
+    program = f"{MAIN}\nimport pulumi\npulumi.export('own', pulumi.Config().require_object('pools'))"
+    run = run_project(project({}, program), "no-file", config=keys(CLUSTERS[cloud], ""))
+    assert (run.outputs["pools"]["train"]["gpus"], run.outputs["own"]) == (16, POOLS)
 
 
 def test_a_refusal_is_raised_with_its_message(project):
@@ -131,7 +137,8 @@ pulumi.export("region", pulumi.Config("aws").require("region"))
 
 def test_an_entry_of_secrets_reaches_the_cluster_as_a_secret(project):
     login = {"secrets": {"hub": SECURE}, "registries": {"docker.io": {"username": "acme", "secret": "hub"}}}
-    run = run_project(project(keys(CLUSTERS["crusoe"], "") | login))
+    entries = {f"gpu-cluster:{key}": value for key, value in login.items()}
+    run = run_project(project(keys(CLUSTERS["crusoe"]) | entries))
     logins = run.one("Preflight")
     assert logins.plain["logins"] == {"docker.io": ["acme", "password-in-a-test"]}
     assert rpc.is_rpc_secret(logins.inputs["logins"])

@@ -1,4 +1,4 @@
-"""The `gpu-cluster:` keys in a project of any name, and keys under the project's own prefix."""
+"""The `gpu-cluster:` keys in a project of any name, and the error for those under the project's own prefix."""
 
 import json
 from pathlib import Path
@@ -22,9 +22,13 @@ CRUSOE = (
 LAYOUTS = {
     "ours": (f"gpu-cluster:{CLUSTER}", f"gpu-cluster:{POOLS}"),
     "beside its own": (f"gpu-cluster:{CLUSTER}", f"gpu-cluster:{POOLS}", "acme:owner: ml", "cluster: blue", "pools: 3"),
+    "with exact copies": (f"gpu-cluster:{CLUSTER}", f"gpu-cluster:{POOLS}", f"acme:{CLUSTER}", f"acme:{POOLS}"),
+}
+OLD_LAYOUTS = {
     "own prefix": (f"acme:{CLUSTER}", f"acme:{POOLS}"),
     "bare": (CLUSTER, POOLS),
     "own prefix, copied for check": (f"acme:{CLUSTER}", f"acme:{POOLS}", f"gpu-cluster:{CLUSTER}"),
+    "half renamed": (f"acme:{POOLS}", f"gpu-cluster:{CLUSTER}"),
 }
 
 
@@ -49,9 +53,33 @@ def test_check_and_the_program_read_the_same_stack(project, layout):
     assert report["summary"]["gpus"]["min"] == run_project().outputs["pools"]["train"]["gpus"] == 16
 
 
-@pytest.mark.parametrize("prefix", ["gpu-cluster", "acme"])
-def test_a_misspelt_key_is_refused_on_its_line(project, prefix):
-    (problem,) = project(f"{prefix}:{CLUSTER}", f"{prefix}:{POOLS}", f"{prefix}:teems: {{a: {{}}}}")["problems"]
+@pytest.mark.parametrize("layout", OLD_LAYOUTS)
+def test_keys_under_the_projects_prefix_get_one_error_that_says_how_to_rename_them(project, layout):
+    entries = (*OLD_LAYOUTS[layout], "acme:registryPassword: {secure: x}")
+    (problem,) = project(*entries)["problems"]
+    assert problem["severity"] == "error" and problem["line"] in (2, 3)
+    for words in ("acme:pools to gpu-cluster:pools", "to gpu-cluster:registryPassword", "changes no resource"):
+        assert words in problem["fix"]
+    expected = f"{problem['key']}: {problem['message']}\n  fix: {problem['fix']}"
+    with pytest.raises(pulumi.RunError) as refused:
+        run_project()
+    assert str(refused.value) == expected
+
+    Path("stacks/Pulumi.dev.yaml").unlink()  # as if it all came from an environment
+    config = {key if ":" in key else f"acme:{key}": value for key, value in yaml.safe_load("\n".join(entries)).items()}
+    with pytest.raises(pulumi.RunError) as refused:
+        run_project(config=config)
+    assert str(refused.value) == expected
+
+
+def test_a_tests_own_config_does_not_hide_the_old_prefix(project):
+    project(*OLD_LAYOUTS["own prefix"])
+    with pytest.raises(pulumi.RunError, match="rename acme:cluster to gpu-cluster:cluster"):
+        run_project(config=yaml.safe_load(f"{CLUSTER}\n{POOLS}"))
+
+
+def test_a_misspelt_key_is_refused_on_its_line(project):
+    (problem,) = project(*LAYOUTS["ours"], "gpu-cluster:teems: {a: {}}")["problems"]
     assert (problem["key"], problem["line"], problem["fix"]) == ("teems", 4, "did you mean teams?")
 
 
@@ -63,17 +91,15 @@ def test_a_key_that_landed_in_the_projects_own_config_is_pointed_out(project):
     }
 
 
-@pytest.mark.parametrize(("prefix", "written"), [("gpu-cluster", "gpu-cluster:"), ("acme", "")])
-def test_the_program_names_a_missing_secret_as_check_does(project, prefix, written):
-    entries = [entry.replace("gpu-cluster:", f"{prefix}:") for entry in CRUSOE]
-    (problem,) = project(*entries)["problems"]
-    assert problem["fix"] == f"run `pulumi config set --secret {written}registryPassword`"
+def test_the_program_names_a_missing_secret_as_check_does(project):
+    (problem,) = project(*CRUSOE)["problems"]
+    assert problem["fix"] == "run `pulumi config set --secret gpu-cluster:registryPassword`"
 
     def program():  # the mocks supply a dummy for a missing secret
         GpuCluster("gpu", read_args().model_copy(update={"registry_password": None}))
 
     with pytest.raises(pulumi.RunError, match=problem["fix"]):
-        run_program(program, project="acme", config=yaml.safe_load("\n".join(entries)))
+        run_program(program, project="acme", config=yaml.safe_load("\n".join(CRUSOE)))
 
 
 @pytest.mark.parametrize(
@@ -87,11 +113,15 @@ def test_a_program_with_its_own_arguments_is_not_sent_to_the_config(cloud, kubec
     assert "pulumi config" not in str(refused.value)
 
 
-def test_moving_the_keys_to_our_prefix_changes_nothing(git, project):
-    project(*LAYOUTS["own prefix"], "acme:registryPassword: {secure: x}")
+@pytest.mark.parametrize("layout", ["own prefix", "bare", "own prefix, copied for check"])
+def test_moving_the_keys_to_our_prefix_changes_nothing(git, project, layout):
+    project(*OLD_LAYOUTS[layout], "acme:registryPassword: {secure: x}")
     git("add", ".")
     git("commit", "-m", "start")
     moved = (*LAYOUTS["ours"], "gpu-cluster:registryPassword: {secure: x}")
     assert project(*moved, arguments=("--base", "main"))["comparison"]["status"] == "unchanged"
     (change,) = project(*moved, "owner: ml", arguments=("--base", "main"))["comparison"]["changes"]
     assert (change["key"], change["kind"]) == ("acme:owner", "not-judged")
+    shrunk = [entry.replace("nodes: 2", "nodes: 1") for entry in moved]
+    (change,) = project(*shrunk, arguments=("--base", "main"))["comparison"]["changes"]
+    assert (change["key"], change["kind"]) == ("pools.train.nodes", "nodes-released")

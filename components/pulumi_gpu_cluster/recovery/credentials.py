@@ -9,7 +9,7 @@ import yaml
 from ..errors import Problem, Refusal
 from ..kube import KubeError, Object
 from ..kube.kubeconfig import merged_kubeconfig, portable_kubeconfig
-from ..stackfile.project import our_prefix, project_name
+from ..spec.stack import PROJECT
 from ..state.cli import PulumiStack
 from .deployment import plain
 
@@ -34,10 +34,8 @@ def renew_kubeconfig(stack: PulumiStack, stored: str, file: Path | None) -> None
 
 def _configured(stack: PulumiStack) -> Object | None:
     entries = json.loads(stack.pulumi("config", "--json", "--show-secrets"))
-    values = {key: entry.get("objectValue") for key, entry in entries.items()}
-    prefix = our_prefix(values, project_name(Path("Pulumi.stack.yaml")))
-    cluster = values.get(f"{prefix}:cluster") or {}
-    secret = entries.get(f"{prefix}:kubeconfig")
+    cluster = entries.get(f"{PROJECT}:cluster", {}).get("objectValue") or {}
+    secret = entries.get(f"{PROJECT}:kubeconfig")
     if secret:
         return portable_kubeconfig(secret["value"], cluster.get("context"))
     if "kubeconfigFile" in cluster:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from ..errors import Problem, warn
 from ..spec.stack import StackSpec
 from ..stackfile.project import project_file, project_name
-from ..stackfile.reading import check_content, check_file
+from ..stackfile.reading import check_content, check_file, with_keys_renamed
 from ..stackfile.validation import ValidationResult
 from .changes import Change, judge
 from .changes.plain_keys import changes_outside_spec
@@ -100,7 +100,8 @@ def _report_against_base(path: Path, revision: Revision) -> Report:
     old_path = new_path if new_path in revision.files else revision.former_paths.get(new_path)
     earlier = ValidationResult(None, ())
     if old_path and old_path in revision.files:
-        earlier = check_content(revision.read(old_path), project_name(new_path))
+        project = project_name(new_path)
+        earlier = check_content(with_keys_renamed(revision.read(old_path), project), project)
     if old_path and not os.path.lexists(path):
         return Report(path, ValidationResult(None, ()), _deleted(path, earlier.parsed, revision.ref))
     verdict = _check(path)

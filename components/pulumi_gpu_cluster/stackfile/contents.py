@@ -12,7 +12,7 @@ class StackFile:
     """A parsed Pulumi.<stack>.yaml, before its values are validated."""
 
     config: Values
-    """Values by key, without the project's prefix. The entries of `secrets` stay encrypted."""
+    """Values by key, without the prefix `gpu-cluster:`. The entries of `secrets` stay encrypted."""
     secrets: frozenset[str]
     """The keys set as secrets. Their values are never read."""
     lines: dict[str, int]
@@ -23,8 +23,6 @@ class StackFile:
     """The whole file, with the keys of Pulumi and of providers."""
     project: str = PROJECT
     """The name of the Pulumi project, which is the prefix of a key that has none."""
-    prefix: str = PROJECT
-    """The prefix of our keys: `gpu-cluster`, or the project's name."""
     other_config: Values = field(default_factory=dict)
     """The entries that are not ours, by full key: the project's own, and those of providers."""
 
@@ -32,7 +30,7 @@ class StackFile:
         """The key's line, or that of the nearest key above it that the file has."""
         key = key[:500]
         while key:
-            for spelling in (f"config.{self.prefix}:{key}", f"config.{key}", key):
+            for spelling in (f"config.{PROJECT}:{key}", f"config.{key}", key):
                 if spelling in self.lines:
                     return self.lines[spelling]
             key = key.rpartition(".")[0]

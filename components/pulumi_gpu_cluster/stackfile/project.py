@@ -1,12 +1,10 @@
-"""The Pulumi project that a stack file belongs to, and which of its config keys are ours."""
+"""The Pulumi project that a stack file belongs to."""
 
 import os
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ..errors import Problem, Refusal
 from ..spec.stack import PROJECT
@@ -42,19 +40,8 @@ def project_name(stack_file: Path) -> str:
     return project_setting(project_file(stack_file), "name") or PROJECT
 
 
-def our_prefix(config: Mapping[str, Any], project: str) -> str:
-    """`gpu-cluster`, unless the project describes its cluster under its own name, as programs for 0.1.0 had to.
-
-    `config` has decoded values by full key.
-    """
-    own = config.get(f"{project}:cluster")
-    if isinstance(own, dict) and ("cloud" in own or f"{PROJECT}:cluster" not in config):
-        return project
-    return PROJECT
-
-
-def for_project(problem: Problem, prefix: str, project: str) -> Problem:
-    """With our prefix in its fix's command, since `pulumi config` takes a key with none for the project's own."""
-    if prefix == project:
+def with_prefixed_command(problem: Problem, project: str) -> Problem:
+    """Adds `gpu-cluster:` to the key in a fix's `pulumi config` command, where a bare key would be the project's."""
+    if project == PROJECT:
         return problem
-    return replace(problem, fix=re.sub(r"pulumi config (rm|set --secret( --path)?) ", rf"\g<0>{prefix}:", problem.fix))
+    return replace(problem, fix=re.sub(r"pulumi config (rm|set --secret( --path)?) ", rf"\g<0>{PROJECT}:", problem.fix))

@@ -13,8 +13,8 @@ from ..spec.base import Values
 from ..spec.secrets import is_secret
 from ..spec.stack import PROJECT, SECRET_KEYS
 from .contents import StackFile
-from .explanations import fields_at
-from .project import for_project, our_prefix, project_name, project_setting, read_bytes
+from .old_prefix import OUR_KEYS, keys_to_rename, old_prefix_problem
+from .project import project_name, project_setting, read_bytes, with_prefixed_command
 from .validation import ValidationResult, capped, validate
 from .yaml_reader import as_pulumi_number, read_yaml
 
@@ -29,9 +29,9 @@ def decoded(value: Any) -> Any:
     return value
 
 
-def _short_key(dotted: str, prefix: str) -> str:
+def _short_key(dotted: str) -> str:
     """As problems name it: with no prefix, and nothing that may be part of a secret."""
-    key = dotted.removeprefix("config.").removeprefix(f"{prefix}:")
+    key = dotted.removeprefix("config.").removeprefix(f"{PROJECT}:")
     secret_entry = re.match(r"secrets(\.[^.:]*)?(?=$|[.:])", key)
     if secret_entry:
         return secret_entry[0]
@@ -45,46 +45,70 @@ def full_key(written: str, project: str) -> str:
 
 
 def read_stack_file(content: bytes, project: str = PROJECT) -> StackFile:
+    """Parses a stack file, and separates the cluster's keys from all others. Raises Refusal if it cannot."""
     document = read_yaml(content)
     entries = document.value.get("config") if isinstance(document.value, dict) else None
-    values = {}
-    if isinstance(entries, dict):
-        values = {full_key(written, project): decoded(value) for written, value in entries.items()}
-    prefix = our_prefix(values, project)
-    problems = [replace(problem, key=_short_key(problem.key, prefix)) for problem in document.problems]
+    problems = [replace(problem, key=_short_key(problem.key)) for problem in document.problems]
     if not isinstance(entries, dict):
         fix = f"put `config:` at the top, with `{PROJECT}:cluster:` indented under it"
         missing = Problem("config", "the file has no config mapping", fix, line=document.lines.get("config"))
         raise Refusal(*capped([missing, *problems]))
-    our_keys = {*SECRET_KEYS, *fields_at(())}
+    values = _by_full_key(entries, project)
+    lines = {full_key(written, project): document.lines.get(f"config.{written}") for written in entries}
+    if misplaced := keys_to_rename(values, project):
+        raise Refusal(old_prefix_problem(misplaced, project, lines[f"{project}:{misplaced[0]}"]))
     for key in document.value:
-        if key.startswith(f"{prefix}:") or key in our_keys:
+        if key.startswith(f"{PROJECT}:") or key in OUR_KEYS:
             message, fix = "Pulumi ignores this key here", "indent it under `config:`"
-            problems.append(Problem(_short_key(key, prefix), message, fix, line=document.lines.get(key)))
+            problems.append(Problem(_short_key(key), message, fix, line=document.lines.get(key)))
     config: Values = {}
     secrets, other = set(), {}
     for written, value in entries.items():
         line, qualified = document.lines.get(f"config.{written}"), full_key(written, project)
         namespace, _, key = qualified.rpartition(":")
         if ":" in namespace:
-            problems.append(Problem("config", "a key has more than one ':'", f"write {prefix}:key: value", line=line))
-        elif namespace != prefix:
+            problems.append(Problem("config", "a key has more than one ':'", f"write {PROJECT}:key: value", line=line))
+        elif namespace != PROJECT:
             other[qualified] = value
-            if key in our_keys and namespace != "kubernetes" and f"{prefix}:{key}" not in values:
-                message = f"this key belongs to {'the project' if namespace == project else 'another project'}"
-                fix = f"write {prefix}:{key}"
-                problems.append(
-                    Problem(qualified, f"{message}, so the cluster ignores it", fix, warning=True, line=line)
-                )
+            if key in OUR_KEYS and namespace != "kubernetes" and f"{PROJECT}:{key}" not in values:
+                owner = "the project" if namespace == project else "another project"
+                message = f"this key belongs to {owner}, so the cluster ignores it"
+                problems.append(Problem(qualified, message, f"write {PROJECT}:{key}", warning=True, line=line))
         elif key in config or key in secrets:
             problems.append(Problem(key, "this key is given with and without the prefix", "keep one of them"))
         elif is_secret(value):
             secrets.add(key)
         elif value not in (None, ""):
             config[key] = decoded(value)
-    return StackFile(
-        config, frozenset(secrets), document.lines, tuple(problems), document.value, project, prefix, other
-    )
+    return StackFile(config, frozenset(secrets), document.lines, tuple(problems), document.value, project, other)
+
+
+def _by_full_key(entries: Values, project: str) -> Values:
+    return {full_key(written, project): decoded(value) for written, value in entries.items()}
+
+
+def with_keys_renamed(content: bytes, project: str) -> bytes:
+    """Returns an earlier revision of a stack file with the cluster's keys moved from the project's prefix to ours.
+
+    `check --base` compares that, so the rename itself shows as no change. Any other content is returned as it is.
+    """
+    try:
+        document = read_yaml(content)
+    except Refusal:
+        return content
+    entries = document.value.get("config") if isinstance(document.value, dict) else None
+    if document.problems or not isinstance(entries, dict):
+        return content
+    values = _by_full_key(entries, project)
+    if not (keys_to_rename(values, project) and isinstance(values.get(f"{project}:cluster"), dict)):
+        return content
+    # Beside a cluster under the project's prefix, `gpu-cluster:` keys had no effect.
+    renamed = {
+        re.sub(rf"^{re.escape(project)}:", f"{PROJECT}:", key): value
+        for written, value in entries.items()
+        if not (key := full_key(written, project)).startswith(f"{PROJECT}:")
+    }
+    return json.dumps(document.value | {"config": renamed}, ensure_ascii=False).encode()
 
 
 def _validate_file(file: StackFile) -> ValidationResult:
@@ -93,7 +117,7 @@ def _validate_file(file: StackFile) -> ValidationResult:
     already_reported = misread - {*SECRET_KEYS}
     found = capped([*file.problems, *(problem for problem in verdict.problems if problem.key not in already_reported)])
     problems = [
-        for_project(replace(problem, line=problem.line or file.line_of(problem.key)), file.prefix, file.project)
+        with_prefixed_command(replace(problem, line=problem.line or file.line_of(problem.key)), file.project)
         for problem in found
     ]
     problems.sort(key=lambda problem: problem.line or 0)

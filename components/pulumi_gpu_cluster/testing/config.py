@@ -7,8 +7,7 @@ from typing import Any
 
 from ..spec.secrets import with_dummies
 from ..spec.stack import PROJECT, SECRET_KEYS
-from ..stackfile.explanations import fields_at
-from ..stackfile.project import our_prefix
+from ..stackfile.old_prefix import OUR_KEYS
 from ..stackfile.reading import decoded, full_key
 from ..stackfile.rules import secrets
 from ..stackfile.validation import validate
@@ -28,8 +27,9 @@ class StackConfig:
     """The `cluster` key, if it is a mapping."""
 
     def __init__(self, project: str, written: Mapping[str, Any], overrides: Mapping[str, object]) -> None:
-        prefix = _prefix({**written, **overrides}, project)
-        our_keys = {key: f"{prefix}:{key}" for key in (*SECRET_KEYS, *fields_at(()))}
+        # In a stack with no `gpu-cluster:` key, a bare `kubeconfig` may be one that the program reads by itself.
+        has_our_prefix = any(key.startswith(f"{PROJECT}:") for key in (*written, *overrides))
+        our_keys = {key: f"{PROJECT if has_our_prefix else project}:{key}" for key in OUR_KEYS}
         entries = dict(written)
         secret_keys = {key for key, value in entries.items() if _has_secret(value)}
         secret_keys |= {our_keys[key] for key in (*SECRET_KEYS, "secrets")} - entries.keys()
@@ -37,7 +37,14 @@ class StackConfig:
         entries = {key: value for key, value in entries.items() if value is not None}
 
         ours = {key: decoded(entries[full]) for key, full in our_keys.items() if full in entries}
-        entries |= {our_keys[key]: UNSET_SECRET for key in _missing_secrets(ours)}
+        missing = _missing_secrets(ours)
+        entries |= {our_keys[key]: UNSET_SECRET for key in missing}
+        if not has_our_prefix and "cluster" in overrides:  # `read_args` must find the test's bare keys too
+            copied = [
+                key for key in (*overrides, *missing) if our_keys.get(key) in entries and our_keys[key] not in written
+            ]
+            entries |= {f"{PROJECT}:{key}": entries[our_keys[key]] for key in copied}
+            secret_keys |= {f"{PROJECT}:{key}" for key in copied if our_keys[key] in secret_keys}
         self.cluster = ours["cluster"] if isinstance(ours.get("cluster"), dict) else {}
         self.secret_keys = [key for key, value in entries.items() if key in secret_keys or _has_secret(value)]
         self.values = {}
@@ -47,13 +54,6 @@ class StackConfig:
 
     def _dummy(self, key: str) -> str:
         return dummies.kubeconfig(self.cluster.get("context")) if key.endswith(":kubeconfig") else dummies.PASSWORD
-
-
-def _prefix(entries: Mapping[str, Any], project: str) -> str:
-    """That of our keys. A stack with no `gpu-cluster:` key has only the project's."""
-    if not any(key.startswith(f"{PROJECT}:") for key in entries):
-        return project
-    return our_prefix({key: decoded(value) for key, value in entries.items()}, project)
 
 
 def _missing_secrets(ours: dict[str, Any]) -> list[str]:

@@ -19,8 +19,7 @@ from .registry import REQUEST_ERRORS, Repository
 
 _TIMEOUT = httpx.Timeout(10, connect=4)
 _MAX_WORKERS = 16
-_PASSWORD_SECRET = "the secret registryPassword, under the same prefix as `amd`"
-"""That prefix differs between projects, and a provider cannot tell which it is."""
+_PASSWORD_SECRET = "the secret gpu-cluster:registryPassword"
 
 Check = tuple[str, Iterator[Problem]]
 """A host, and a generator that sends its requests when it is first iterated."""

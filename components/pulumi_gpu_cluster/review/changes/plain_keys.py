@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...spec.change import Change
+from ...spec.stack import PROJECT
 from ...stackfile.contents import StackFile
 from ...stackfile.reading import full_key
 
@@ -31,7 +32,7 @@ def changes_outside_spec(before: StackFile, after: StackFile) -> Iterator[Change
 
 def _outside_the_spec(file: StackFile) -> dict[str, Any]:
     found = {key: value for key, value in file.document.items() if key != "config"}
-    secrets = {f"{file.prefix}:{key}": key for key in file.secrets}
+    secrets = {f"{PROJECT}:{key}": key for key in file.secrets}
     for written, value in file.document["config"].items():
         key = secrets.get(full_key(written, file.project))
         if key:
