@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pulumi
 from pulumi.runtime import config as runtime_config
-from pulumi.runtime import mocks, settings
 
 from .component import raise_errors
 from .platform.args import GpuClusterArgs
@@ -51,6 +50,11 @@ def _text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
+def _runs_from_project_folder() -> bool:
+    """Whether a language host started the program. Only a host gives the SDK an absolute path as the project's root."""
+    return Path(pulumi.get_root_directory() or "").is_absolute()
+
+
 def main() -> GpuCluster:
     """Creates the cluster that the stack's config describes, exports its outputs, and returns it."""
     try:
@@ -59,8 +63,7 @@ def main() -> GpuCluster:
             args = read_args(previous_state)
         cluster = GpuCluster("gpu", args)
     except pulumi.RunError as error:
-        # A unit test, or the caller of an inline program, expects the exception.
-        if isinstance(settings.get_monitor(), mocks.MockMonitor) or not pulumi.get_root_directory():
+        if not _runs_from_project_folder():  # the caller, such as an inline program's, expects the exception
             raise
         pulumi.error(str(error))
         sys.exit(_ERROR_ALREADY_SHOWN)

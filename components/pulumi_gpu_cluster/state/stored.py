@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+import grpc
 import pulumi
-from pulumi.runtime import mocks, proto, rpc, settings
+from pulumi.runtime import proto, rpc, settings
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,10 @@ def _read(_run: pulumi.Resource | None) -> list[StoredResource]:
     monitor: Any = settings.get_monitor()
     try:
         response = monitor.Invoke(request)  # a failure of `pulumi.runtime.invoke` would fail the program, caught or not
-    except Exception:
-        if isinstance(monitor, mocks.MockMonitor):  # a user's mocks need not know this function
-            return []
+    except grpc.RpcError:  # every failure of the engine: the state is unknown, so no guard could be trusted
         raise
+    except Exception:  # a monitor in this process that does not implement the function, and so holds no state
+        return []
     answer, _ = rpc.deserialize_properties_unwrap_secrets(getattr(response, "return"))
     return [
         StoredResource(urn, each["type"], each.get("outputs", {})) for urn, each in answer.get("outputs", {}).items()
