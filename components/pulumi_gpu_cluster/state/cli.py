@@ -1,4 +1,11 @@
-"""A stack, through the user's own Pulumi CLI."""
+"""Reads and edits a stack's state by running the user's own Pulumi CLI.
+
+Pulumi's Automation API is not used, because none of its four matching calls does the same:
+
+- `import_stack` writes the state, with its secrets in the clear, to a temporary file that stays if the import fails.
+- `export_stack` puts the command's output, which holds those secrets, into the exception that it raises.
+- `refresh` and `cancel` belong to a `Stack`, and opening one changes which stack the user has selected.
+"""
 
 import json
 import os
@@ -35,11 +42,12 @@ class PulumiStack:
         return done.stdout
 
     def load(self) -> dict[str, Any]:
-        """With secrets in the clear, so it stays in memory."""
+        """Exports the state with its secrets in the clear, so the result must stay in memory."""
         state = json.loads(self.pulumi("stack", "export", "--show-secrets"))
         return {"resources": [], "pending_operations": [], **state["deployment"], "version": state["version"]}
 
     def save(self, state: dict[str, Any]) -> None:
+        """Imports a state through a pipe, so that its secrets reach no file."""
         self.pulumi("stack", "import", text=json.dumps({"version": state["version"], "deployment": state}))
 
     def refresh(self, only: list[dict[str, Any]] | None = None, **env: str) -> None:
