@@ -1,4 +1,4 @@
-"""What every component shares."""
+"""The base classes of the components, and the functions with which they report problems."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -38,12 +38,12 @@ def raise_problem(key: str, message: str, fix: str) -> NoReturn:
 
 
 def is_alone(opts: pulumi.ResourceOptions | None) -> bool:
-    """Whether a component with these options has none of ours above it, which would have run its checks already."""
+    """Whether a component is used by itself, with no parent of ours that has already run its checks."""
     return not (opts and isinstance(opts.parent, Component))
 
 
 def report_problems(problems: Iterable[Problem], opts: pulumi.ResourceOptions | None) -> None:
-    """Refuses a component's errors. Used alone, it also shows the warnings that this run has not shown yet."""
+    """Raises a component's errors. For a component used alone, also logs the warnings that this run has not shown."""
     found = list(dict.fromkeys(problems))
     raise_errors(found)
     if is_alone(opts):
@@ -66,7 +66,7 @@ class Component(pulumi.ComponentResource):
     """The base of this package's components."""
 
     def child(self, **options: Any) -> pulumi.ResourceOptions:
-        """Options for a child; providers and protection reach it through the parent."""
+        """Returns the options for a child resource, which inherits this component's providers and protection."""
         return pulumi.ResourceOptions(parent=self, **options)
 
 

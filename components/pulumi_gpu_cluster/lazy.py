@@ -5,6 +5,6 @@ from types import ModuleType
 
 
 def components_of(definition: object) -> ModuleType:
-    """The components.py beside an add-on's or a cloud's definition."""
+    """Imports and returns the components.py beside an add-on's or a cloud's definition."""
     package = type(definition).__module__.rpartition(".")[0]
     return import_module(f"{package}.components")

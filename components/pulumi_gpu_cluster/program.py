@@ -23,14 +23,17 @@ _ERROR_ALREADY_SHOWN = 32
 
 
 def read_args(previous_state: PreviousState | None = None) -> GpuClusterArgs:
-    """The stack's `gpu-cluster:` keys, all of them, so that a misspelt one is refused as `check` refuses it."""
+    """Reads the stack's `gpu-cluster:` keys as the arguments of a GpuCluster.
+
+    It reads all of them, so that a misspelt key is refused as `check` refuses it.
+    """
     config, values = pulumi.Config(PROJECT), cluster_config()
     secret_keys = {key for key in values if runtime_config.is_config_secret(config.full_key(key))}
     root = Path(pulumi.get_root_directory() or Path.cwd())  # an inline Automation API program has none
-    verdict = check_config(values, secret_keys, root, pulumi.get_stack())
-    spec = verdict.parsed
+    result = check_config(values, secret_keys, root, pulumi.get_stack())
+    spec = result.parsed
     ignored_keys = _keys_of_existing_objects(spec, previous_state) if spec and previous_state else set()
-    raise_errors(problem for problem in verdict.problems if problem.key not in ignored_keys)
+    raise_errors(problem for problem in result.problems if problem.key not in ignored_keys)
     assert spec
     given = {field: getattr(spec, field) for field in spec.model_fields_set}
     secret_values = json.loads(values["secrets"]) if spec.secrets else {}
@@ -39,14 +42,14 @@ def read_args(previous_state: PreviousState | None = None) -> GpuClusterArgs:
 
 
 def _keys_of_existing_objects(spec: StackSpec, previous_state: PreviousState) -> set[str]:
-    """The keys that name an undeclared Secret or ConfigMap which the running DeviceConfigs name already."""
+    """Returns the keys that name an undeclared Secret or ConfigMap which a running DeviceConfig already uses."""
     running = [each.outputs.get("spec", {}) for each in previous_state.resources if each.type.endswith(":DeviceConfig")]
     in_use = {name for each in running for _, _, name in fields.named(each, "Secret", "ConfigMap")}
     return {problem.key for problem in set(undeclared_objects(spec)) - set(undeclared_objects(spec, in_use))}
 
 
 def _text(value: object) -> str:
-    """A Pulumi environment may hand over a number or a mapping."""
+    """Converts a secret's value to text, since a Pulumi environment may hand over a number or a mapping."""
     return value if isinstance(value, str) else json.dumps(value)
 
 

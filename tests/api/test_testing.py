@@ -27,7 +27,7 @@ POOLS = {"train": {"gpu": "mi300x", "nodes": 2}}
 REGISTRY = {"driver": {"registry": {"image": "docker.io/acme/driver", "username": "acme"}}}
 CLUSTERS = {
     "aks": {"cloud": "aks", "location": "francecentral"},
-    "borrowed-aks": {"cloud": "aks", "location": "francecentral", "aks": {"resourceGroup": "it", "existing": "main"}},
+    "existing-aks": {"cloud": "aks", "location": "francecentral", "aks": {"resourceGroup": "it", "existing": "main"}},
     "crusoe": {"cloud": "crusoe", "location": "us-east1-a"},
     "existing": {"cloud": "existing", "context": "office"},
 }

@@ -21,7 +21,7 @@ AMD_GPU = "feature.node.kubernetes.io/amd-gpu"
 VERSION = "amd.operatorVersion"
 
 
-def verdict(cloud, edits, secrets=None):
+def validated(cloud, edits, secrets=None):
     base, usual = BASES[cloud]
     config = without_nulls(merged(nested(base | {"pools.train.gpu": "mi300x"}), nested(edits)))
     return validate(config, usual if secrets is None else secrets)
@@ -142,32 +142,32 @@ def firing(problems, key, words):
 
 @pytest.mark.parametrize("cloud", BASES)
 def test_the_least_stack_has_no_problem(cloud):
-    assert verdict(cloud, {}).problems == ()
+    assert validated(cloud, {}).problems == ()
 
 
 @pytest.mark.parametrize(("cloud", "edits", "key", "words"), REFUSED, ids=[f"{row[2]}: {row[3]}" for row in REFUSED])
 def test_refused(cloud, edits, key, words):
-    result = verdict(cloud, edits)
+    result = validated(cloud, edits)
     assert result.spec is None
     assert {problem.warning for problem in firing(result.problems, key, words)} == {False}, result.problems
 
 
 @pytest.mark.parametrize(("cloud", "edits", "key", "words"), RISKY, ids=[f"{row[2]}: {row[3]}" for row in RISKY])
 def test_risky(cloud, edits, key, words):
-    result = verdict(cloud, edits)
+    result = validated(cloud, edits)
     assert result.spec, result.problems
     assert firing(result.problems, key, words), result.problems
 
 
 def test_a_missing_secret_only_warns():
-    result = verdict("existing", {}, secrets=set())
+    result = validated("existing", {}, secrets=set())
     assert result.spec
     assert {problem.key for problem in result.problems} == {"registryPassword", "kubeconfig"}
 
 
 def test_a_kubeconfig_is_refused_where_the_stack_builds_its_cluster():
-    assert firing(verdict("aks", {}, secrets={"kubeconfig"}).problems, "kubeconfig", "cloud: existing")
+    assert firing(validated("aks", {}, secrets={"kubeconfig"}).problems, "kubeconfig", "cloud: existing")
 
 
 def test_a_stack_with_no_amd_pool_needs_no_registry():
-    assert verdict("crusoe", {**H100, "amd": None}, secrets=set()).problems == ()
+    assert validated("crusoe", {**H100, "amd": None}, secrets=set()).problems == ()

@@ -37,7 +37,7 @@ def test_the_cost_change_and_each_disruption_in_every_format(commit, check):
     commit()
     Path(DEV).write_text(pool("nodes: 1"))
     headline = "Changed since main. Cost change: -$48.00 an hour, -$35,040 a month."
-    message = "Releases 1 node, chosen and drained by AKS. The work there ends."
+    message = "Removes 1 node, chosen and drained by AKS. The work there ends."
     code, text = check(DEV, "--base", "main")
     assert code == 0
     assert text.endswith(f"  {headline}\n    disrupts: pools.train.nodes: {message}\n")

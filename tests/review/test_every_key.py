@@ -107,11 +107,11 @@ def stacks_that_differ_in(key):
     for cloud in CLUSTERS:
         config, before = running_on(cloud)
         for value in values:
-            verdict = validate(edited(config, {key: value}))
-            if verdict.parsed and verdict.parsed.model_dump() != before.model_dump():
-                misplaced = [problem.key for problem in verdict.problems if "this key is for" in problem.message]
+            result = validate(edited(config, {key: value}))
+            if result.parsed and result.parsed.model_dump() != before.model_dump():
+                misplaced = [problem.key for problem in result.problems if "this key is for" in problem.message]
                 if not key.startswith(tuple(misplaced)):
-                    yield cloud, before, verdict.parsed
+                    yield cloud, before, result.parsed
                 values = [value, *values]  # the next cloud is likely to take it too
                 break
 

@@ -44,22 +44,22 @@ anything = st.sampled_from(AWKWARD) | st.recursive(
 )
 
 
-def assert_explained(verdict):
-    assert (verdict.spec is None) == any(not problem.warning for problem in verdict.problems)
-    assert all(problem.message and problem.fix for problem in verdict.problems)
+def assert_explained(result):
+    assert (result.spec is None) == any(not problem.warning for problem in result.problems)
+    assert all(problem.message and problem.fix for problem in result.problems)
 
 
-def printed(verdict):
-    assert_explained(verdict)
-    return "\n".join(render([Report(SHIPPED[0], verdict)]) for render in FORMATS.values())
+def printed(result):
+    assert_explained(result)
+    return "\n".join(render([Report(SHIPPED[0], result)]) for render in FORMATS.values())
 
 
 @seeded
 @given(st.binary() | st.lists(st.sampled_from(PIECES)).map(lambda pieces: b"config:\n " + b"".join(pieces)))
 def test_any_bytes(content):
-    verdict = check_content(content)
-    assert verdict.spec is None
-    printed(verdict)
+    result = check_content(content)
+    assert result.spec is None
+    printed(result)
 
 
 @seeded
@@ -75,11 +75,11 @@ def test_a_damaged_file(file, damage):
 @seeded
 @given(st.sampled_from(CONFIGS), st.dictionaries(st.sampled_from(key_paths()), anything, min_size=1, max_size=4))
 def test_any_values_at_known_keys(config, edits):
-    verdict = check_content(json.dumps({"config": edited(config, edits)}, ensure_ascii=False).encode())
-    printed(verdict)
-    if verdict.parsed:
-        assert all(change.message for change in changes(validate(config).spec, verdict.parsed))
-        assert all(change.message for change in changes(verdict.parsed, validate(config).spec))
+    result = check_content(json.dumps({"config": edited(config, edits)}, ensure_ascii=False).encode())
+    printed(result)
+    if result.parsed:
+        assert all(change.message for change in changes(validate(config).spec, result.parsed))
+        assert all(change.message for change in changes(result.parsed, validate(config).spec))
 
 
 SMALLEST = [
@@ -100,9 +100,9 @@ def test_each_awkward_value_at_each_key(key):
     pairs = list(product([key, *key_paths((key,))], AWKWARD))
     for path, value in pairs if THOROUGH else pairs[::7]:  # a stride that gives each key other values
         for config in SMALLEST:
-            verdict = validate(edited(config, {path: value}))
-            assert_explained(verdict)
-            if not verdict.parsed and key != "pools":  # what another model refuses, it refuses on every cloud
+            result = validate(edited(config, {path: value}))
+            assert_explained(result)
+            if not result.parsed and key != "pools":  # what another model refuses, it refuses on every cloud
                 break
 
 

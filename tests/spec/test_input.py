@@ -202,9 +202,9 @@ def test_a_faulty_pool_is_not_blamed_again_on_what_refers_to_it():
 
 
 def test_a_missing_secret_only_warns():
-    verdict = verdict_on(stack_text("cluster: {cloud: existing}", TRAIN, "amd: {driver: {source: host}}"))
-    assert verdict.spec
-    assert [problem.key for problem in verdict.problems] == ["kubeconfig"]
+    result = verdict_on(stack_text("cluster: {cloud: existing}", TRAIN, "amd: {driver: {source: host}}"))
+    assert result.spec
+    assert [problem.key for problem in result.problems] == ["kubeconfig"]
 
 
 def test_a_file_that_cannot_be_read(tmp_path):
@@ -215,7 +215,7 @@ def test_a_file_that_cannot_be_read(tmp_path):
 
 class TestInAProgram:
     @pytest.fixture
-    def verdict(self, tmp_path):
+    def validated(self, tmp_path):
         (tmp_path / "Pulumi.yaml").write_text("name: gpu-cluster\nstackConfigDir: stacks\n")
         (tmp_path / "stacks").mkdir()
 
@@ -230,10 +230,10 @@ class TestInAProgram:
 
         return judge
 
-    def test_the_file_tells_how_a_number_was_spelt(self, verdict):
-        (problem,) = verdict(pool("labels: {v: 010}"), 8).problems
+    def test_the_file_tells_how_a_number_was_spelt(self, validated):
+        (problem,) = validated(pool("labels: {v: 010}"), 8).problems
         assert (problem.key, problem.line) == ("pools.train.labels.v", 3)
 
     @pytest.mark.parametrize("text", [None, "environment: [shared]\n", pool("labels: {v: 010}")])
-    def test_config_from_elsewhere_wins(self, verdict, text):
-        assert verdict(text, 9).spec.pools["train"].labels == {"v": "9"}
+    def test_config_from_elsewhere_wins(self, validated, text):
+        assert validated(text, 9).spec.pools["train"].labels == {"v": "9"}

@@ -91,7 +91,7 @@ def test_pools():
 
 @pytest.mark.parametrize("entry", ["k{}: 1", "k{}: 2026-01-02", "k{}:1"])
 def test_problems(entry):
-    verdict = verdict_on(pool(", ".join(entry.format(n) for n in range(10_000))))
-    assert len(verdict.problems) == MAX_PROBLEMS + 1
-    assert "more than 100 problems" in verdict.problems[0].message
-    assert verdict.spec is None
+    result = verdict_on(pool(", ".join(entry.format(n) for n in range(10_000))))
+    assert len(result.problems) == MAX_PROBLEMS + 1
+    assert "more than 100 problems" in result.problems[0].message
+    assert result.spec is None

@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _project_name(given: str | None, folder: Path) -> str:
-    """By Pulumi's own rule for names."""
+    """Returns the given name, or one made from the folder's. Raises if Pulumi would not accept it."""
     name = re.sub(r"[^\w.-]+", "-", folder.resolve().name, flags=re.ASCII) if given is None else given
     if not re.fullmatch(r"(?!pulumi(\.|$))[\w.-]{1,100}", name, re.ASCII | re.IGNORECASE):
         fix = "give --name up to 100 letters, digits, '-', '_' and '.', and not `pulumi`"
@@ -64,6 +64,7 @@ def _write(files: dict[str, str], folder: Path) -> None:
 
 
 def _next_commands(folder: Path, cloud: Cloud, dev_stack: str) -> list[str]:
+    """Returns the commands to run after `init`, with a remark on some."""
     spec = check_content(dev_stack.encode()).spec
     assert spec
     secrets = [f"pulumi config set --secret gpu-cluster:{problem.key}" for problem in missing(spec, ())]

@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="new credentials, if the stored ones have expired (default: the config's)",
     )
-    parser.epilog = "It takes the stack's lock away, so make sure that no run is still going."
+    parser.epilog = "It removes the stack's lock, so make sure that no run is still going."
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,1 +1,1 @@
-"""The one place where clouds, vendors and add-ons meet."""
+"""GpuCluster, the component that puts clouds, vendors and add-ons together."""

@@ -1,4 +1,4 @@
-"""A stack file's keys, with its secrets."""
+"""The arguments of GpuCluster: a stack file's keys, with the values of its secrets."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING

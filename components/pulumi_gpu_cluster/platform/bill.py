@@ -33,7 +33,7 @@ def billing_on_refusal(previous_state: PreviousState) -> Iterator[None]:
 def add_hooks(
     hooks: pulumi.ResourceHookBinding, matches: Callable[[pulumi.ResourceTransformationArgs], bool]
 ) -> pulumi.ResourceTransformation:
-    """A transformation that binds hooks to the resources that match."""
+    """Returns a transformation that binds hooks to the resources that match."""
 
     def transformation(args: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult | None:
         if not matches(args):
@@ -47,13 +47,13 @@ class Bill:
     """Reports a stack's billed resources, so that its last message is true wherever the run stops."""
 
     def __init__(self, cloud_pools: CloudPools, stack: StackSpec | None, previous_state: PreviousState) -> None:
-        """`stack` has the user's own prices; it is None where the file is refused."""
+        """Starts from the pools in the state. `stack` has the user's own prices, and is None if the file is refused."""
         self._cloud_pools, self._cloud, self._stack = cloud_pools, cloud_pools.cloud, stack
         self._previous_state = previous_state
         self._has_cluster = bool(cloud_pools.cluster)
         self._parent: pulumi.Resource | None = None
         self._orders: dict[str, Nodes] = {}
-        """The most that each pool may bill whose request has been sent, until the cloud has said what came of it."""
+        """The most nodes that each ordered pool may bill for, until the cloud has said what came of the order."""
         self.leaving = [
             name for name in previous_state.pools if stack and name in cloud_pools.pools and name not in stack.pools
         ]
@@ -69,6 +69,7 @@ class Bill:
             after_deletions(self._log_from_cloud)
 
     def log(self, event: str = "") -> None:
+        """Logs what bills now, and the commands that end it. `event` is a sentence to put first."""
         statement = self._describe(self._cloud_pools.pools | self._orders, self._has_cluster, self._orders)
         if not statement:
             return
@@ -80,7 +81,7 @@ class Bill:
         pulumi.info("\n".join([f"{event}Billing now: {statement}", *advice, f"To end it: {pulumi_command('destroy')}"]))
 
     def log_around_requests(self) -> list[pulumi.ResourceTransformation]:
-        """Transformations that log the bill before each request for the cluster or a pool, and after each pool's."""
+        """Returns transformations that log the bill before each order of the cluster or a pool, and after a pool's."""
         before = pulumi.ResourceHook(f"{self._previous_state.urn}-before", self._before_request)
         after = pulumi.ResourceHook(f"{self._previous_state.urn}-after", self._after_request)
         return [
@@ -98,10 +99,10 @@ class Bill:
         """Creates the resource that logs the bill when a destroy begins."""
 
         def describe(location: str | None) -> str:
-            """For the stack as it will be."""
+            """Returns the notice's text, for the stack as it will be after this run."""
             stack = self._stack
             assert stack
-            self._cloud_pools.location = location  # the file need not name a borrowed cluster's
+            self._cloud_pools.location = location  # the file need not name an existing cluster's
             nodes = _system_pool(stack)
             for pool in stack.all_pools:
                 nodes[pool.name] = Nodes(pool.machine_type, pool.nodes.min, pool.nodes.max)
@@ -129,6 +130,7 @@ class Bill:
         BillNotice(BillProvider(), f"{self._previous_state.name}-bill", {"text": text, "leaving": leaving}, options)
 
     def _before_request(self, args: pulumi.ResourceHookArgs) -> None:
+        """Adds the cluster or pool that is about to be ordered to the bill, and logs it."""
         if args.type == self._cloud.pool_type:
             name, nodes = self._cloud_pools.ordered(args.new_inputs or {})
             previous = self._cloud_pools.pools.get(name)
@@ -145,6 +147,7 @@ class Bill:
             self.log("Ordering the cluster. ")
 
     def _after_request(self, args: pulumi.ResourceHookArgs) -> None:
+        """Asks the cloud what came of a pool's order, and logs the bill if it has changed."""
         name, _ = self._cloud_pools.ordered(args.new_inputs or {})
         before = self._cloud_pools.pools | self._orders
         self._cloud_pools.sign_in(self._parent)  # a token may not last as long as a pool takes
@@ -160,7 +163,7 @@ class Bill:
             self.log()
 
     def _leaving(self) -> list[str]:
-        """The pools that have left the file, still bill, and are the stack's to delete."""
+        """Returns the pools that have left the file, still bill, and are the stack's to delete."""
         billing = {name for name, nodes in self._cloud_pools.pools.items() if nodes.max_count}
         return [name for name in self.leaving if name in billing and self._cloud_pools.delete_command(name)]
 
@@ -171,37 +174,39 @@ class Bill:
         return f"  pool {name}: {nodes.count}{growth} x {nodes.instance_type}, {usd}"
 
     def _describe(self, pools: dict[str, Nodes], has_cluster: bool, ordered: Collection[str] = ()) -> str:
-        lines, now, most, unpriced = [], 0.0, 0.0, False
+        """Returns the hourly total with a line for each billed item, or an empty string if nothing bills."""
+        lines, now, highest, unpriced = [], 0.0, 0.0, False
         for name, nodes in sorted(pools.items(), key=lambda item: (item[0] != SYSTEM_POOL, item[0])):
             if not nodes.max_count:
                 continue
             price = self._price(name, nodes)
             now += nodes.count * (price or 0)
-            most += nodes.max_count * (price or 0)
+            highest += nodes.max_count * (price or 0)
             unpriced |= price is None
             lines.append(self._line(name, nodes) + (", as ordered" if name in ordered else ""))
         if has_cluster:
             price = self._cloud.control_plane_hourly
             if self._stack:
                 price = self._cloud.control_plane_price(self._stack.cluster)
-            now, most = now + price, most + price
+            now, highest = now + price, highest + price
             lines.append(f"  control plane: ${price:,.2f}")
         if not lines:
             return ""
         for charge in add_on_charges(self._stack) if self._stack else ():
             cost = total([charge])
-            now, most = now + cost.low, most + cost.high
+            now, highest = now + cost.low, highest + cost.high
             unpriced |= bool(cost.unpriced)
             usd = "price unknown" if cost.unpriced else f"${cost.low:,.2f}"
             lines.append(f"  {charge.key}, once created: {usd}")
         amount = f"${now:,.2f} an hour"
         if unpriced:
             amount = f"at least {amount}"
-        if most > now:
-            amount += f", up to ${most:,.2f}"
+        if highest > now:
+            amount += f", up to ${highest:,.2f}"
         return "\n".join([f"{amount}, besides any disks, load balancers and registry", *lines])
 
     def _price(self, name: str, nodes: Nodes) -> float | None:
+        """Returns the hourly price of one node: the stack file's if it gives one, and otherwise the catalog's."""
         stack, location = self._stack, self._cloud_pools.location
         if stack:
             location = location or stack.cluster.location

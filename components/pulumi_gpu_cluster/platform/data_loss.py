@@ -32,16 +32,15 @@ class DataGuard:
         self._stack, self._previous_state = stack, previous_state
         kept = {each.outputs["name"] for each in previous_state.resources if each.type == KEEPER_TYPE}
         self._planned = {namespace.name: namespace for namespace in planned_namespaces(stack)}
-        ours = [
-            each for each in previous_state.resources if each.parent_types[-1] != COMPONENT_TYPE
-        ]  # not the user's own
+        # A namespace that is a direct child of the GpuCluster is the user's own.
+        ours = [each for each in previous_state.resources if each.parent_types[-1] != COMPONENT_TYPE]
         self._stored = stored_namespaces(ours)
         staying = kept | self._planned.keys()
         self._to_delete = {name: each for name, each in self._stored.items() if name not in staying}
         self._removed = [claim for claim in _volumes_in(previous_state) if claim.name not in stack.volumes]
 
     def check_with_stored_credentials(self) -> None:
-        """Checks before anything changes, using the kubeconfig in the state."""
+        """Raises if the edit would delete data. It runs before anything changes, with the kubeconfig in the state."""
         raise_errors(self._owner_changes())
         cloud_pools, kubeconfig = self._previous_state.cloud_pools, self._previous_state.kubeconfig
         if not kubeconfig:
@@ -56,25 +55,28 @@ class DataGuard:
             self._to_delete, self._removed = {}, []
 
     def check_with_new_credentials(self, kubeconfig: pulumi.Output[str]) -> None:
-        """Checks with this run's kubeconfig if the stored one failed. Pulumi deletes nothing if a program fails."""
+        """Repeats the check with this run's kubeconfig, if the stored one failed.
+
+        That is still in time, because Pulumi deletes nothing if the program fails.
+        """
 
         def check(text: str) -> None:
             try:
                 raise_errors(self._claims_lost(text))
             except KubeError as error:
                 names = ", ".join([*self._to_delete, *(claim.key for claim in self._removed)])
-                message = f"this edit deletes {names}, and the cluster cannot say what they hold: {error}"
-                raise_errors([Problem("", message, "try again once it answers")])
+                message = (
+                    f"cannot check {names} for PersistentVolumeClaims, and this edit would delete any there: {error}"
+                )
+                raise_errors([Problem("", message, "try again once the API server answers")])
 
         if self._to_delete or self._removed:
             kubeconfig.apply(check)
 
     def refuse_forced_replacements(self) -> list[pulumi.ResourceTransformation]:
-        """Makes `--replace` fail for a resource whose deletion would take data along. No diff sees that flag."""
-        kubeconfig, stored = (
-            self._previous_state.kubeconfig,
-            {each.urn: each for each in self._previous_state.resources},
-        )
+        """Returns transformations that fail `--replace` of a resource with data, since no diff sees that flag."""
+        kubeconfig = self._previous_state.kubeconfig
+        stored = {each.urn: each for each in self._previous_state.resources}
         if not kubeconfig:
             return []
         cloud_pools = self._previous_state.cloud_pools
@@ -95,19 +97,24 @@ class DataGuard:
         return [add_hooks(pulumi.ResourceHookBinding(before_create=[hook]), lambda args: args.type_ in types)]
 
     def _owner_changes(self) -> Iterator[Problem]:
-        """Pulumi deletes last, so the old owner would delete the namespace under the new one."""
+        """Yields an error for each namespace that passes between a chart and a team or SkyPilot in one run.
+
+        Pulumi deletes last, so removing the old owner would delete the namespace that the new owner uses.
+        """
         for name, planned in self._planned.items():
             if name in self._stored and _is_for_workloads(self._stored[name]) != planned.for_workloads:
                 message = f"the namespace {name} has another owner in the stack, whose removal would delete it"
                 yield Problem(planned.key, message, "take two runs: first remove the old owner, then add this")
 
     def _protected_namespaces(self) -> Iterator[Problem]:
+        """Yields an error for each team's namespace that would be deleted though the team stays or is protected."""
         for name, stored in self._to_delete.items():
             is_team = stored.parent_types[-1].endswith(":Team")
             if is_team and (name in self._stack.teams or self._stack.cluster.protect):
                 yield Problem(f"teams.{name}", f"this edit would delete the namespace {name}", _UPDATE_FIRST)
 
     def _claims_lost(self, kubeconfig: str) -> Iterator[Problem]:
+        """Yields an error for each removed volume or namespace that still has a PersistentVolumeClaim."""
         if not (self._to_delete or self._removed):
             return
         with Kube(kubeconfig, timeout=10) as kube:
@@ -143,11 +150,12 @@ def create_keeper(
 
 
 def _volumes_in(previous_state: PreviousState) -> Iterator[Claim]:
-    """Those that the stack file declared, and not a program's own."""
+    """Yields the stored claims of the volumes that the stack file declared, leaving out a program's own."""
     for each in previous_state.resources:
         if each.type == CLAIM_TYPE and previous_state.role(each) == f"{each.outputs['claim']['name']}-claim":
             yield Claim(**each.outputs["claim"])
 
 
 def _is_for_workloads(namespace: StoredResource) -> bool:
+    """Whether the namespace belongs to a team or to SkyPilot, rather than to a chart."""
     return namespace.parent_types[-1].endswith((":Team", ":SkyPilotKit"))

@@ -9,8 +9,9 @@ from pulumi.runtime import proto, rpc, settings
 
 
 def export_early(outputs: Mapping[str, Any]) -> None:
+    """Exports these outputs, and sends each one to the engine as soon as its value is known."""
     known: dict[str, Any] = {}
-    lock = asyncio.Lock()  # the engine keeps the last call, so each must have all that those before it had
+    lock = asyncio.Lock()  # the engine keeps the last call, so each call must repeat the earlier values
     stack: Any = pulumi.runtime.get_root_resource()
     monitor: Any = settings.get_monitor()
 

@@ -1,4 +1,4 @@
-"""What the state holds of one GpuCluster."""
+"""Finds the resources and outputs of one GpuCluster in the state that the last run left."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +16,7 @@ COMPONENT_TYPE = "gpu-cluster:index:GpuCluster"
 
 
 def cloud_pools_of(cloud: Cloud, stored: list[StoredResource]) -> CloudPools | None:
-    """None on a cloud that bills the stack for nothing."""
+    """Returns the cloud's view of the stack's pools, or None on a cloud that bills the stack for nothing."""
     return components_of(cloud).create_cloud_pools(stored) if cloud.creates_nodes else None
 
 
@@ -47,7 +47,7 @@ class PreviousState:
 
     @property
     def pools(self) -> list[str]:
-        """The pools that earlier files declared, oldest first. Any other is the user's own, whoever its parent is."""
+        """The names of the pools that earlier stack files declared, oldest first. Any other pool is the user's own."""
         unordered = {*self.outputs.get("pools", ()), *self.outputs.get("leavingPools", ())}  # as 0.2.0 stored them
         return list(self.outputs.get("poolOrder", sorted(unordered)))
 
@@ -57,10 +57,11 @@ class PreviousState:
         return providers[0].outputs.get("kubeconfig") if providers else None
 
     def role(self, stored: StoredResource) -> str:
-        """The name of one of `resources` without the component's, old or new: `data-claim` for `gpu-data-claim`."""
+        """Returns a resource's name without the component's name, old or new: `data-claim` for `gpu-data-claim`."""
         return self._roles[stored.urn]
 
     def find(self, resource_type: str, role: str) -> StoredResource | None:
+        """Returns the stored resource with this type and `role`, if there is one."""
         return self._by_role.get((resource_type, role))
 
     def track(self, args: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult | None:
@@ -85,7 +86,10 @@ def _child_key(resource_type: str, role: str) -> str:
 def _owners(
     state: list[StoredResource], clusters: list[StoredResource]
 ) -> Iterator[tuple[StoredResource, StoredResource]]:
-    """Pairs each resource with the GpuCluster above it. The engine tells no parent, and a URN has only its type."""
+    """Pairs each resource with the GpuCluster above it.
+
+    It goes by names, because the engine reports no parent and a URN holds only the parent's type.
+    """
     stored = {(each.qualified_type, each.name) for each in state}
     for each in state:
         above, found, below = each.qualified_type.rpartition(f"{COMPONENT_TYPE}$")

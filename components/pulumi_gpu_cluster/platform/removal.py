@@ -1,4 +1,4 @@
-"""The commands that remove unwanted nodes after a failed run, which Pulumi ends before it deletes anything.
+"""Words the commands that remove unwanted nodes after a failed run, in which Pulumi has deleted nothing.
 
 `up --continue-on-error` will not do: it skips the pools behind a failed chart, and corrupts the state where
 a skipped resource depends on one that it deletes. So the commands target the pools, and leave out what failed.
@@ -13,11 +13,12 @@ from ..state.stored import stack_name
 
 
 def pulumi_command(*args: str) -> str:
+    """Returns a `pulumi` command line for the current stack, for the user to copy."""
     return shlex.join(["pulumi", *args, "--stack", stack_name()])
 
 
 def removal_advice(prefix: str, stack: StackSpec, cloud_pools: CloudPools, leaving: list[str]) -> Iterator[str]:
-    """The bill's lines on the pools that have left the file, and on those that are larger than it allows."""
+    """Yields the bill's lines about pools that have left the file or are larger than it allows, with the commands."""
     resized = [pool.name for pool in stack.all_pools if cloud_pools.exceeds(pool)]
     surplus = [*(f"the pool {name}" for name in leaving), *(f"part of the pool {name}" for name in resized)]
     if not surplus:

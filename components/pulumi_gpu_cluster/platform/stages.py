@@ -27,14 +27,18 @@ _Kind = TypeVar("_Kind", bound=pulumi.Resource)
 def in_cluster(
     cluster: Cluster, parent: Component, after: Resources, uninstall: bool = False
 ) -> pulumi.ResourceOptions:
-    """Options for objects in the cluster. Uninstalling what goes with it would be slow, or fail if it is broken."""
+    """Returns the options for an object in the cluster.
+
+    Unless `uninstall` is set, a destroy leaves the object to go with the cluster: deleting it first would be slow,
+    and would fail if the cluster is broken.
+    """
     return parent.child(
         providers=[cluster.provider], depends_on=after, deleted_with=None if uninstall else cluster.owner
     )
 
 
 class Stages:
-    """Declares add-ons as children of `parent`, and remembers what each installed for those that follow it."""
+    """Declares add-ons as children of `parent`, and remembers what each installed for the add-ons that follow it."""
 
     outputs: dict[str, Any]
     """What the add-ons have exported so far."""
@@ -77,7 +81,7 @@ class Stages:
         return {pool.name: [*shared, *own[pool.key]] for pool in pools}
 
     def keep_data(self, previous_state: PreviousState) -> Resources:
-        """Declares what a destroy reaches after the GPU pools, and before all that is declared so far.
+        """Declares the data keeper, which a destroy reaches after the GPU pools and before the cluster's software.
 
         Returns what the pools must depend on.
         """
@@ -94,7 +98,7 @@ class Stages:
         return [keeper, self._anchor]
 
     def after_gates(self, gates: Installed) -> dict[str, Resources]:
-        """Installs the last stage. Returns, by the key of each pool, its gate and the steps that it got after that."""
+        """Installs the last stage. Returns each pool's gate and the steps that follow that gate, by the pool's key."""
         steps = {key: [gate] for key, gate in gates.items()}
         for key, resource in self._install(self._of(Stage.AFTER_GATE), [], gate=gates):
             if key in steps:
@@ -102,7 +106,7 @@ class Stages:
         return steps
 
     def installed(self, add_on: str, kind: type[_Kind]) -> dict[str, _Kind]:
-        """An add-on's components, by the names of their entries."""
+        """Returns the components that an add-on installed, by the names of their entries in the stack file."""
         found = self._installed.get(add_on, {})
         return {key.removeprefix(f"{add_on}."): each for key, each in found.items() if isinstance(each, kind)}
 
@@ -110,13 +114,14 @@ class Stages:
         return [add_on for add_on in self._add_ons.values() if add_on.stage is stage]
 
     def _is_reused(self, add_on: AddOn) -> bool:
-        """Whether the stack only checks for it, and no other add-on needs it to be declared first."""
+        """Whether the add-on uses a chart that the cluster already has, and no other add-on must follow it."""
         is_followed = any(add_on.key in each.follows for each in self._of(add_on.stage))
         return bool(add_on.charts) and not add_on.charts_to_install(self._stack) and not is_followed
 
     def _install(
         self, add_ons: Collection[AddOn], after: Resources, **also_follows: Installed
     ) -> list[tuple[str, pulumi.Resource]]:
+        """Installs add-ons in order. Returns each resource with the stack file key that asked for it."""
         resources: list[tuple[str, pulumi.Resource]] = []
         for add_on in add_ons:
             options = in_cluster(self._cluster, self._parent, after, add_on.uninstall_before_cluster)

@@ -39,7 +39,7 @@ class DataKeeperProvider(Provider):
     def check(self, olds: Properties, news: Properties) -> dynamic.CheckResult:
         if olds and not contains_unknowns(news["kubeconfig"]):
             with suppress(KubeError), Kube(news["kubeconfig"], timeout=5) as kube:
-                _name_strays(kube, news | {"others": [*news["others"], *olds["volumes"]]})
+                _warn_of_leftover_storage(kube, news | {"others": [*news["others"], *olds["volumes"]]})
         return dynamic.CheckResult(news, [])
 
     def create(self, props: Properties) -> dynamic.CreateResult:
@@ -55,7 +55,7 @@ class DataKeeperProvider(Provider):
         try:
             with Kube(props["kubeconfig"], timeout=10) as kube:
                 if not lasting:
-                    _name_strays(kube, props)
+                    _warn_of_leftover_storage(kube, props)
                 elif problem := _keep_data(kube, props):
                     # Pulumi has dropped the jobs and services from the state. Their owner takes them along.
                     kube.delete("/apis/rbac.authorization.k8s.io/v1/clusterroles", labelSelector=ANCHOR_LABEL)
@@ -82,14 +82,17 @@ def _keep_data(kube: Kube, props: Properties) -> Problem | None:
     except Refusal as refusal:
         if not may_delete_data():
             message = f"the ledger would go with the cluster, and was not saved: {refusal.problems[0].message}"
-            return Problem("", message, "mend that, then run this again")
+            return Problem("", message, "fix that, then run this again")
     for note in staying:
         pulumi.log.warn(note)
     return None
 
 
 def _stored_data(kube: Kube, props: Properties) -> Iterator[tuple[str, Object | None]]:
-    """Each claim, and each retained volume that has none, with its PersistentVolume. It skips what is given up."""
+    """Yields each claim with its PersistentVolume, and each retained volume that has lost its claim.
+
+    It skips the volumes that the stack file gives up with `keep: false`.
+    """
     volumes = {name_of(each): each for each in kube.list(VOLUMES)}
     found = [
         ("/".join(namespaced_name(claim)), volumes.pop(claim["spec"].get("volumeName"), None))
@@ -102,6 +105,7 @@ def _stored_data(kube: Kube, props: Properties) -> Iterator[tuple[str, Object | 
 
 
 def _is_kept(props: Properties, claim: str) -> bool:
+    """Whether the state or today's stack file says to keep the claim's volume."""
     return bool(props["volumes"][claim]) or file_keeps(props["stack"], claim.partition("/")[2])
 
 
@@ -118,7 +122,7 @@ def _save_ledger(kube: Kube, stack: str) -> None:
     )
 
 
-def _name_strays(kube: Kube, props: Properties) -> None:
+def _warn_of_leftover_storage(kube: Kube, props: Properties) -> None:
     """Warns of storage that this stack made and no longer declares, as after a removal or an interrupted run."""
     declared = {*props["volumes"], *props["others"]}
     claims = list(kube.list(_CLAIMS, labelSelector=f"{VOLUME_LABEL}={props['owner']}"))
@@ -141,6 +145,7 @@ def _name_strays(kube: Kube, props: Properties) -> None:
 
 
 def _stop(props: Properties, problem: Problem) -> Refusal:
+    """Returns the error that stops a destroy, with what still bills and the command that gives the data up."""
     message = f"{problem.message}\nThe GPU pools are gone, and the cluster stays. Billing now: {props['bill']}"
     command = shlex.join(["pulumi", "destroy", "--stack", props["stack"]])
     return Refusal(Problem("", message, f"{problem.fix}\n  to give that data up: {DELETE_DATA} {command}"))

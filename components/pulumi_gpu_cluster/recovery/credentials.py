@@ -33,6 +33,7 @@ def renew_kubeconfig(stack: PulumiStack, stored: str, file: Path | None) -> None
 
 
 def _configured(stack: PulumiStack) -> Object | None:
+    """Returns the kubeconfig that the stack's config gives now, as a secret or as a file."""
     entries = json.loads(stack.pulumi("config", "--json", "--show-secrets"))
     cluster = entries.get(f"{PROJECT}:cluster", {}).get("objectValue") or {}
     secret = entries.get(f"{PROJECT}:kubeconfig")
@@ -49,6 +50,7 @@ def _server(kubeconfig: Object) -> str:
 
 
 def _swapped(value: Any, old: str, new: str) -> Any:
+    """Returns a copy of part of a state, with each secret that equals `old` replaced by `new`."""
     if isinstance(value, list):
         return [_swapped(item, old, new) for item in value]
     if not isinstance(value, dict):

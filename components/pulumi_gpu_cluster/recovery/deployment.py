@@ -5,7 +5,7 @@ from typing import Any
 
 
 def plain(value: Any) -> Any:
-    """The value with its secrets unwrapped."""
+    """Returns the value with its secrets unwrapped."""
     if not isinstance(value, dict):
         return value
     if "plaintext" in value:
@@ -14,12 +14,12 @@ def plain(value: Any) -> Any:
 
 
 def served_by(provider: dict[str, Any], resources: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The resources that this provider manages."""
+    """Returns the resources that this provider manages."""
     return [each for each in resources if each.get("provider") == f"{provider['urn']}::{provider.get('id')}"]
 
 
 def pending_new_resources(state: dict[str, Any]) -> list[dict[str, Any]]:
-    """What was being created, and is not the replacement of something in state."""
+    """Returns the resources whose creation was interrupted, leaving out replacements of those in the state."""
     known = {resource["urn"] for resource in state["resources"]}
     creating = [each["resource"] for each in state["pending_operations"] if each["type"] == "creating"]
     by_urn = {resource["urn"]: resource for resource in creating if resource["urn"] not in known}

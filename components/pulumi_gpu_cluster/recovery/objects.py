@@ -1,4 +1,4 @@
-"""The Helm releases and Kubernetes objects that an interrupted run left half created."""
+"""Repairs the Helm releases and Kubernetes objects that an interrupted run left half created."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -11,13 +11,16 @@ _CLOCK_SKEW = timedelta(minutes=5)
 
 
 def _predates(found: Object, provider: dict[str, Any]) -> bool:
-    """What was in the cluster before the stack first connected to it cannot be the stack's."""
+    """Whether an object was in the cluster before the stack first connected, and so cannot be the stack's."""
     created = datetime.fromisoformat(found["metadata"]["creationTimestamp"])
     return created < datetime.fromisoformat(provider["created"]) - _CLOCK_SKEW
 
 
 def unblock_releases(kube: Kube, provider: dict[str, Any], state: dict[str, Any]) -> None:
-    """Helm will not touch a release whose record says that it is busy. Without it, Helm takes the objects over."""
+    """Deletes Helm's record of each unfinished install or upgrade.
+
+    Helm will not touch a release whose record says that it is busy. With no record, Helm takes the objects over.
+    """
     new = pending_new_resources(state)
     for release in served_by(provider, [*new, *state["resources"]]):
         if release["type"] != _RELEASE:
@@ -35,7 +38,10 @@ def unblock_releases(kube: Kube, provider: dict[str, Any], state: dict[str, Any]
 
 
 def adopt_objects(state: dict[str, Any], lost: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The Kubernetes provider will not create an object twice. A refresh drops those that were never created."""
+    """Adds the Kubernetes objects whose creation was interrupted to the state, and returns them.
+
+    The provider will not create an object twice. A later refresh drops the objects that were never created.
+    """
     adopted = []
     # One that was deleted ahead of its replacement is in the state by name only.
     deleted = {each["urn"]: each for each in state["resources"] if each.get("pendingReplacement")}
@@ -56,7 +62,7 @@ def adopt_objects(state: dict[str, Any], lost: list[dict[str, Any]]) -> list[dic
 
 
 def disown_objects(state: dict[str, Any], adopted: list[dict[str, Any]]) -> list[str]:
-    """After the refresh: drops the adopted objects that are older than the stack, and returns their ids."""
+    """Drops the adopted objects that are older than the stack, and returns their ids. Call it after the refresh."""
     urns = {resource["urn"] for resource in adopted}
     not_ours = []
     for resource in [each for each in state["resources"] if each["urn"] in urns]:

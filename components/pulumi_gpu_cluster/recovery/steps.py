@@ -19,6 +19,7 @@ from .volumes import keep_volumes
 
 
 def recover(stack: PulumiStack, new_kubeconfig: Path | None = None) -> None:
+    """Unlocks the stack, renews refused credentials, and brings the state in line with what exists."""
     _fix_local_backend()
     state = stack.load()
     stack.pulumi("cancel", "--yes", check=False)  # fails where nothing is locked
@@ -45,7 +46,10 @@ def recover(stack: PulumiStack, new_kubeconfig: Path | None = None) -> None:
 
 
 def _clusters(state: dict[str, Any]) -> list[tuple[dict[str, Any], str, str | None]]:
-    """Each Kubernetes provider with its kubeconfig and context. One of the user's own may have a path, or nothing."""
+    """Returns each Kubernetes provider whose kubeconfig is text, with that text and its context.
+
+    A provider of the user's own may have a path instead, or no kubeconfig.
+    """
     found = []
     for resource in state["resources"]:
         if resource["type"] == "pulumi:providers:kubernetes":
@@ -56,7 +60,7 @@ def _clusters(state: dict[str, Any]) -> list[tuple[dict[str, Any], str, str | No
 
 
 def _fix_local_backend() -> None:
-    """Pulumi rewrites a local state's `.attrs` in place. A kill can leave it empty, and the state unreadable."""
+    """Deletes the empty `.attrs` files that a kill can leave in a local backend, which make the state unreadable."""
     url = json.loads(PulumiStack().pulumi("whoami", "--json"))["url"]
     if url.startswith("file://"):
         folder = Path(unquote(url.removeprefix("file://").partition("?")[0])).expanduser() / ".pulumi"
@@ -88,6 +92,7 @@ def _forget_contents(stack: PulumiStack, provider: dict[str, Any], unreachable: 
 
 
 def _adopt_pending(stack: PulumiStack, lost: list[dict[str, Any]]) -> None:
+    """Brings the resources whose creation was interrupted into the state, unless they are someone else's."""
     state = stack.load()
     before = copy.deepcopy(state)
     in_clouds = {cloud: cloud.adopt_pending(state) for cloud in CLOUDS}

@@ -1,1 +1,1 @@
-"""What a reviewer needs to know of a stack file: is it valid, what does it cost, what does a change disrupt."""
+"""Tells a reviewer whether a stack file is valid, what it costs, and what a change to it disrupts."""

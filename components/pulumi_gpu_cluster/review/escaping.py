@@ -1,16 +1,17 @@
-"""A stack file may come from an untrusted pull request, so its text is escaped wherever it is shown."""
+"""Escapes a stack file's text wherever it is shown, since the file may come from an untrusted pull request."""
 
 import re
 
 
 def printable(text: str) -> str:
-    """One line, with control and invisible characters spelt out."""
+    """Returns the text as one line, with control and invisible characters spelt out."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def _fence(text: str, shortest: int) -> str:
+    """Returns a run of backticks that is longer than any in the text."""
     return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
@@ -26,7 +27,10 @@ def code_block(lines: list[str]) -> str:
 
 
 def markdown(text: str) -> str:
-    """Every word that is not plainly prose becomes code: backslashes would not stop mentions or bare links."""
+    """Escapes text for Markdown by making code of each word that is not plainly prose.
+
+    Backslashes would not stop mentions or bare links.
+    """
 
     def word(found: re.Match[str]) -> str:
         if found["code"]:
@@ -38,7 +42,7 @@ def markdown(text: str) -> str:
 
 
 def workflow_command(name: str, lines: list[str], **properties: object) -> str:
-    """An annotation for GitHub Actions."""
+    """Returns an annotation for GitHub Actions."""
 
     def escaped(value: object, special: str) -> str:
         return re.sub(f"[{special}]", lambda found: f"%{ord(found[0]):02X}", printable(str(value)))

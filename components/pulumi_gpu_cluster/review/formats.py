@@ -21,18 +21,18 @@ def _with_key(finding: Problem | Change) -> str:
 
 
 def _summary(report: Report) -> dict[str, Any] | None:
-    return summary(report.verdict.spec) if report.verdict.spec else None
+    return summary(report.result.spec) if report.result.spec else None
 
 
 def _outcome(report: Report, stats: dict[str, Any] | None) -> str:
     if stats:
         return f"valid ({wording.cluster_line(stats)})"
-    errors = len(report.verdict.errors)
+    errors = len(report.result.errors)
     return count(errors, "error") if errors else "deleted"
 
 
 def _problem_lines(report: Report) -> Iterator[str]:
-    for problem in report.verdict.problems:
+    for problem in report.result.problems:
         location = f"{report.path}:{problem.line}" if problem.line else report.path
         yield f"{location}: {_severity(problem)}: {_with_key(problem)}"
         yield f"  fix: {problem.fix}"
@@ -73,7 +73,7 @@ def _markdown_blocks(report: Report) -> Iterator[str]:
         yield f"{title}. {markdown(wording.headline(comparison))}"
         return
     yield f"### {title}"
-    if report.verdict.problems:
+    if report.result.problems:
         yield code_block(list(_problem_lines(report)))
     if comparison:
         yield f"**{markdown(wording.headline(comparison))}**"
@@ -91,7 +91,7 @@ def as_markdown(reports: Sequence[Report]) -> str:
 
 def _annotations(report: Report) -> Iterator[str]:
     file, stats, comparison = report.path.as_posix(), _summary(report), report.comparison
-    for problem in report.verdict.problems:
+    for problem in report.result.problems:
         lines = [problem.message, f"fix: {problem.fix}"]
         yield workflow_command(_severity(problem), lines, file=file, line=problem.line, title=problem.key)
     lines = []
@@ -132,7 +132,7 @@ def as_json(reports: Sequence[Report]) -> str:
                     "message": problem.message,
                     "fix": problem.fix,
                 }
-                for problem in report.verdict.problems
+                for problem in report.result.problems
             ],
             "summary": _summary(report),
             "comparison": _comparison_data(report.comparison) if report.comparison else None,

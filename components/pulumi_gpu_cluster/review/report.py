@@ -1,4 +1,4 @@
-"""One report for each stack file: its verdict and, given a base, how it differs from the earlier file."""
+"""Builds a report for each stack file: its problems and, given a base, how it differs from the earlier file."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -40,18 +40,18 @@ class Report:
     """What `gpu-cluster check` found out about one stack file."""
 
     path: Path
-    verdict: ValidationResult
+    result: ValidationResult
     """The file's spec, errors and warnings."""
     comparison: Comparison | None = None
     """How the file differs from the base; None without `--base`."""
 
     @property
     def valid(self) -> bool:
-        return not self.verdict.errors
+        return not self.result.errors
 
 
 def reports(paths: Sequence[Path], base: str | None = None) -> list[Report]:
-    """A folder stands for its stack files, with those that it held at the base."""
+    """Returns a report for each file. A folder stands for its stack files, including those that it had at the base."""
     revisions: dict[Path, Revision] = {}
     found: dict[Path, Report] = {}
     for given in paths:
@@ -85,14 +85,14 @@ def _reports_on(given: Path, revision: Revision | None) -> Iterator[Report]:
 
 def _check(path: Path) -> ValidationResult:
     """Validates a file, and warns if Pulumi would not read it."""
-    verdict = check_file(path)
+    result = check_file(path)
     file = _realpath(path.parent) / path.name
     extension = _project_extension(file)
     if not extension or extension == file.suffix or not _is_stack_file(file):
-        return verdict
+        return result
     message = f"Pulumi ignores this file, since the project's is Pulumi{extension}"
     warning = warn("", message, f"rename it to {file.with_suffix(extension).name}")
-    return replace(verdict, problems=(warning, *verdict.problems))
+    return replace(result, problems=(warning, *result.problems))
 
 
 def _report_against_base(path: Path, revision: Revision) -> Report:
@@ -104,17 +104,17 @@ def _report_against_base(path: Path, revision: Revision) -> Report:
         earlier = check_content(with_keys_renamed(revision.read(old_path), project), project)
     if old_path and not os.path.lexists(path):
         return Report(path, ValidationResult(None, ()), _deleted(path, earlier.parsed, revision.ref))
-    verdict = _check(path)
-    if verdict.spec and not old_path:
-        return Report(path, verdict, Comparison(revision.ref, "new", cost_change(None, verdict.spec)))
+    result = _check(path)
+    if result.spec and not old_path:
+        return Report(path, result, Comparison(revision.ref, "new", cost_change(None, result.spec)))
     renamed = []
     if old_path and _stack_name(old_path) != _stack_name(new_path):
         renamed.append(_renamed(old_path, path))
-    return Report(path, verdict, _comparison(revision.ref, earlier, verdict, renamed))
+    return Report(path, result, _comparison(revision.ref, earlier, result, renamed))
 
 
-def _comparison(base: str, earlier: ValidationResult, verdict: ValidationResult, renamed: list[Change]) -> Comparison:
-    before, after, file = earlier.parsed, verdict.spec, verdict.file
+def _comparison(base: str, earlier: ValidationResult, result: ValidationResult, renamed: list[Change]) -> Comparison:
+    before, after, file = earlier.parsed, result.spec, result.file
     if not (after and file):
         return Comparison(base, "unknown")
     if not (before and earlier.file):
@@ -155,13 +155,13 @@ def _renamed(old: Path, new: Path) -> Change:
 
 
 def _project_extension(stack_file: Path) -> str | None:
-    """Pulumi reads only stack files that have the same extension as the project's file."""
+    """Returns the extension of the project's file. Pulumi reads only stack files that have the same one."""
     file = project_file(stack_file)
     return file.suffix if file else None
 
 
 def _is_stack_file(path: Path) -> bool:
-    """JSON counts only in a JSON project: elsewhere it is likelier an exported state."""
+    """Whether the name is a stack file's. JSON counts only in a JSON project: elsewhere it is likelier a state."""
     return path.match("Pulumi.*.*") and (
         path.suffix.lower() in (".yaml", ".yml") or path.suffix == _project_extension(path)
     )

@@ -1,4 +1,4 @@
-"""Stack files as they were at a git revision."""
+"""Reads stack files as they were at a git revision."""
 
 import subprocess
 from functools import cached_property
@@ -33,7 +33,7 @@ class Revision:
 
     @cached_property
     def former_paths(self) -> dict[Path, Path]:
-        """Where each file that git takes for renamed used to be."""
+        """The path at this revision of each file that git finds renamed, by its path now."""
         fields = self._git("diff", "--name-status", "--find-renames", "--diff-filter=R", "-z", self.commit, "--")
         names = fields.split("\0")
         return {self.root / new: self.root / old for old, new in zip(names[1::3], names[2::3], strict=True)}

@@ -28,12 +28,12 @@ def _any_case(words: Iterable[str]) -> str:
 
 
 def _choices(words: list[str], prefix: str = "^") -> JsonSchemaValue:
-    """The list is what editors offer, and the pattern what they accept."""
+    """Returns a schema for one of these words. Editors offer the list, and accept the pattern in any case."""
     return {"anyOf": [{"enum": words}, {"type": "string", "pattern": f"{prefix}({_any_case(words)})$"}]}
 
 
 def _short_forms(shorthand: Shorthand) -> list[JsonSchemaValue]:
-    """Where a switch or a number may stand for a mapping, text may too, but only text that spells one."""
+    """Returns the schemas of a shorthand. Text may stand for a switch or a number, but only if it spells one."""
     types = shorthand.types
     forms: list[JsonSchemaValue] = []
     if bool in types or (float in types and _expands(shorthand, False)):
@@ -59,7 +59,7 @@ def _expands(shorthand: Shorthand, value: Any) -> bool:
 
 @cache
 def _docstrings(model: type[Model]) -> dict[str, str]:
-    """The text under each field. Pydantic can find it too, but on import, which would slow `check` by a fifth."""
+    """Returns the docstring of each field. Pydantic would read them on import, and slow `check` by a fifth."""
     found = {}
     for base in reversed([base for base in model.__mro__ if issubclass(base, Model)]):
         for statements in pairwise(ast.iter_child_nodes(ast.parse(inspect.getsource(base)).body[0])):
@@ -85,7 +85,7 @@ class _Generator(GenerateJsonSchema):
         return long_form
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
-        """A bound on top of a validator keeps pydantic's name for it, which no editor knows."""
+        """Renames pydantic's `ge` and `le`, which it keeps for a bound on a validator and no editor knows."""
         names = {"ge": "minimum", "le": "maximum"}
         return {names.get(key, key): value for key, value in super().generate_inner(schema).items()}
 
@@ -100,7 +100,7 @@ class _Generator(GenerateJsonSchema):
 
 
 def _describe_models(pool: JsonSchemaValue) -> None:
-    """`gpu` is one of the catalog's models, unless the pool describes another."""
+    """Limits `gpu` to the catalog's models, unless the pool describes another model."""
     keys = pool["properties"]
     keys["gpu"]["anyOf"] = [{"enum": list(MODELS)}, {"type": "string"}]
     pool["if"] = {"required": ["vendor", "vramGb", "pciId"]}

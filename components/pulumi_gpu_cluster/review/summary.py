@@ -40,7 +40,7 @@ def summary(stack: StackSpec) -> dict[str, Any]:
 
 
 def cost_change(before: StackSpec | None, after: StackSpec | None) -> dict[str, Any]:
-    """None stands for no stack. A line that is the same on both sides cancels out, known price or not."""
+    """Returns the difference in cost, where None stands for no stack. Equal charges cancel, even with no price."""
     old, new = (charges(stack) if stack else [] for stack in (before, after))
     gone = total([line for line in old if line not in new])
     added = total([line for line in new if line not in old])
@@ -80,7 +80,7 @@ def _gpus(pool: GpuPool) -> dict[str, Any]:
 
 
 def _quota(stack: StackSpec) -> list[dict[str, Any]]:
-    """With every pool at its largest. An amount that rests on an unknown fact is None."""
+    """Returns the quota needed with every pool at its largest. An amount that rests on an unknown fact is None."""
     cloud = stack.cluster.cloud_definition
     nodes = [line for line in charges(stack) if line.instance_type and line.max_count]
     sums: dict[str, int | None] = {}

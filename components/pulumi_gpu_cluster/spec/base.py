@@ -63,7 +63,7 @@ class Model(BaseModel):
         return self.model_copy(deep=True)
 
     def __iter__(self) -> Generator[tuple[str, Any], None, None]:
-        """Only the fields: pydantic would add the cached properties to `dict(model)`."""
+        """Yields only the fields. Pydantic would add the cached properties to `dict(model)`."""
         return ((name, getattr(self, name)) for name in type(self).model_fields)
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
@@ -90,7 +90,7 @@ class Accepts(Generic[_Stored, _Short]):
 
 
 def default(value: Any) -> Any:
-    """The default of an `Accepts` field, which type checkers would otherwise want to be an `Accepts`."""
+    """Returns its argument as Any, for the default of an `Accepts` field, which type checkers would refuse."""
     return value
 
 
@@ -113,7 +113,7 @@ def as_text(value: Any) -> Any:
 
 
 def refuse_lost_zero(value: Any, pattern: str) -> None:
-    """For a version that YAML has read as a number, where the pattern shows that it had a zero at its end."""
+    """Raises for a version that YAML read as a number, if the pattern shows that it lost a trailing zero."""
     if isinstance(value, float) and re.fullmatch(pattern, str(value)):
         raise InvalidValue(f"YAML reads an unquoted {value}0 as {value}", f'put it in quotes: "{value}0"')
 
@@ -131,6 +131,8 @@ def _check_number(value: Any) -> Any:
 
 
 def matching(pattern: str, expected: str) -> AfterValidator:
+    """Returns a validator that requires the pattern. `expected` describes the pattern in the error's fix."""
+
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value, re.ASCII):
             raise InvalidValue(f"{shown(value)} is not valid", f"use {expected}")
@@ -158,7 +160,7 @@ def shorthand(expand: Callable[[Any], Any], *types: type) -> BeforeValidator:
 
 
 def _on_or_off(on: bool | str) -> object:
-    """`pulumi config set` writes text."""
+    """Expands `true` or `false`, also as the text that `pulumi config set` writes."""
     return {"true": {}, "false": None}.get(str(on).lower(), on)
 
 
@@ -169,6 +171,7 @@ one_or_more = shorthand(lambda one: [one], str)
 
 
 def _as_tag(value: Any) -> Any:
+    """Normalises a version to lower case with a leading v."""
     return "v" + value.strip().lower().removeprefix("v") if isinstance(value, str) else as_text(value)
 
 

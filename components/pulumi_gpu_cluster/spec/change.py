@@ -1,4 +1,4 @@
-"""One consequence of an edit, and the words that several kinds share."""
+"""The consequences of an edit, and helpers for the rules that find them."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -39,7 +39,7 @@ class Change:
 
     @property
     def reassuring(self) -> bool:
-        """Whether it is known that no work ends."""
+        """Whether the change is known to end no work."""
         return self.impact == "note" and self.kind not in ("not-judged", "cluster-retargeted")
 
 
@@ -63,7 +63,7 @@ def value_of(model: object, key: str) -> Any:
 
 
 def edited(before: object, after: object, *keys: str) -> list[str]:
-    """Those of these keys whose values differ."""
+    """Returns the keys, among those given, whose values differ."""
     return [key for key in keys if value_of(before, key) != value_of(after, key)]
 
 
@@ -79,7 +79,7 @@ def replacing_keys(name: str, before: StackSpec, after: StackSpec) -> "list[Immu
 
 
 def kept_pools(before: StackSpec, after: StackSpec) -> Iterator[GpuPool]:
-    """The pools, as they will be, that may keep running nodes."""
+    """Yields the pools that may keep running nodes through the edit, with their new settings."""
     for name, pool in after.gpu_pools.items():
         if name not in before.pools or replacing_keys(name, before, after):
             continue
@@ -88,10 +88,12 @@ def kept_pools(before: StackSpec, after: StackSpec) -> Iterator[GpuPool]:
 
 
 def listed(names: Iterable[object]) -> str:
+    """Joins names with commas, each in backticks."""
     return ", ".join(f"`{name}`" for name in names)
 
 
 def count(number: int, noun: str) -> str:
+    """Returns a number with its noun, such as "2 nodes"."""
     plural = "" if number == 1 else "s"
     return f"{number:,} {noun}{plural}"
 

@@ -1,4 +1,4 @@
-"""The `cloud` key, and the way from a cloud's name to its definition."""
+"""The `cloud` key, and the look-up of a cloud's definition by its name."""
 
 from typing import TYPE_CHECKING, Annotated
 

@@ -88,7 +88,7 @@ class ClusterSpec(Model):
 
     @property
     def predates_stack(self) -> bool:
-        """Whether the cluster is borrowed or adopted, so that others may have software and work in it."""
+        """Whether the cluster is an existing or adopted one, so that others may have software and work in it."""
         return not self.cloud_definition.creates_cluster(self)
 
     @property

@@ -54,7 +54,7 @@ class InvalidArguments(ValidationError):
 
 @cache
 def keywords(model: type[BaseModel]) -> dict[str, str]:
-    """The keyword argument for each spelling of a field. `given_` only keeps a field apart from a property."""
+    """Returns the keyword argument for each spelling of a field. `given_` only keeps a field apart from a property."""
     return {
         spelling: name.removeprefix("given_")
         for name, field in model.model_fields.items()
@@ -68,7 +68,7 @@ def dotted(path: KeyPath) -> str:
 
 
 def explain(path: KeyPath, error: ErrorDetails) -> Problem:
-    """For any error but an unknown key, whose fix depends on the keys that are known."""
+    """Turns one of pydantic's errors into a problem. An unknown key is left to the caller, who knows the keys."""
     kind, context = error["type"], error.get("ctx", {})
     invalid = context.get("error")
     if isinstance(invalid, InvalidValue):
@@ -91,6 +91,7 @@ def explain(path: KeyPath, error: ErrorDetails) -> Problem:
 
 
 def _in_python(model: type[BaseModel], error: ErrorDetails) -> Problem:
+    """Turns one of pydantic's errors into a problem that spells keys as Python does."""
     path: KeyPath = ()
     inside: Any = model
     known = keywords(model)
@@ -110,7 +111,7 @@ def _in_python(model: type[BaseModel], error: ErrorDetails) -> Problem:
         known = keywords(inside)
 
     def respelt(text: str) -> str:
-        """Validators name keys as a stack file does."""
+        """Respells keys for Python, since validators name them as a stack file does."""
         return re.sub(r"\w+", lambda word: known.get(word[0], word[0]), text)
 
     return Problem(respelt(problem.key), problem.message, respelt(problem.fix))

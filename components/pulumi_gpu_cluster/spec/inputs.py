@@ -12,7 +12,7 @@ def is_output(value: object) -> bool:
 
 
 def plain(value: object) -> str | None:
-    """The text, or None for an Output, which no rule can judge and no message may show."""
+    """Returns the value if it is text, or None for an Output, which no rule can check and no message may show."""
     return value if isinstance(value, str) else None
 
 

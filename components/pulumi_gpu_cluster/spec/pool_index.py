@@ -8,7 +8,7 @@ from .pools import GpuPool
 
 
 class PoolIndex:
-    """What teams and sizes look up about the pools, worked out once since a stack may have thousands of them."""
+    """The look-ups of pools that teams and worker sizes need, cached since a stack may have thousands of those."""
 
     def __init__(self, pools: Iterable[GpuPool]) -> None:
         self.by_name = {pool.name: pool for pool in pools}
@@ -22,7 +22,7 @@ class PoolIndex:
 
     @cached_property
     def device_gb(self) -> dict[str, int]:
-        """The most GB that one unit of each resource can be."""
+        """The largest memory in GB that one unit of each extended resource has."""
         smallest_first = sorted(self.by_name.values(), key=attrgetter("vram_gb"))
         return {pool.resource: pool.vram_gb for pool in smallest_first}
 

@@ -1,4 +1,4 @@
-"""A GPU pool with everything that follows from the catalog."""
+"""A GPU pool, with the facts that the catalog gives about it."""
 
 from collections.abc import Iterable
 from functools import cached_property

@@ -25,7 +25,7 @@ def _cpu(value: Any) -> str:
 
 
 def _memory(value: Any) -> str:
-    """Kubernetes reads a bare number as bytes and a small m as thousandths of one, so neither is let through."""
+    """Normalises an amount of memory. It refuses a bare number or a small m: bytes, or thousandths of a byte."""
     number, unit = _number_and_unit("(?!(?-i:m)$)([MGT]i?)B?", value, "64Gi or 512Mi, with the unit")
     unit = unit.capitalize()
     if number.is_integer():
@@ -34,7 +34,7 @@ def _memory(value: Any) -> str:
 
 
 def _gigabytes(value: Any) -> float:
-    """Vendors write GB for GPU memory that they count in powers of two, so GB and Gi are the same here."""
+    """Reads GPU memory in GB. GB and Gi are the same here, since vendors write GB for powers of two."""
     number, unit = _number_and_unit("(?:([GT])i?B?)?", value, "384 or 384GB")
     return number * 1024 if unit.upper() == "T" else number
 

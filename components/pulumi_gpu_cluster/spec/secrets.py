@@ -30,7 +30,7 @@ def is_secret(value: Any) -> bool:
 
 
 def with_dummies(value: Any, dummy: Callable[[], Any]) -> Any:
-    """The value with each secret in it replaced."""
+    """Returns a copy of the value, with each secret in it replaced by the result of `dummy`."""
     if is_secret(value):
         return dummy()
     if isinstance(value, dict):
@@ -54,7 +54,10 @@ def set_secret_command(name: str) -> str:
 def unknown_secrets(
     references: Iterable[tuple[str, str]], declared: Collection[str], how_to_add: str = set_secret_command("<name>")
 ) -> Iterator[Problem]:
-    """Each reference is a key and the name that it gives. That is never shown, since it may be the secret itself."""
+    """Yields an error for each reference, a key and a name, whose name is not in `secrets`.
+
+    The name is never shown, since it may be the secret itself.
+    """
     for key, name in references:
         if name not in declared:
             known = f"use one of {', '.join(sorted(declared))}, or " if declared else ""
@@ -98,7 +101,7 @@ def _check_secret_reference(value: Any) -> Any:
 SecretName = Annotated[str, matching(r"[A-Za-z][\w-]{0,62}", "up to 63 letters, digits, '-' and '_', a letter first")]
 Ciphertext = Annotated[object, PlainValidator(_ciphertext)]
 SecretReference = Annotated[Text, BeforeValidator(_check_secret_reference)]
-"""It has no pattern, whose message would show a secret that was typed in its place."""
+"""The name of an entry of `secrets`. It has no pattern, whose error would show a secret typed in its place."""
 Host = Annotated[
     str, AfterValidator(_check_host), matching(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?(:\d+)?", "a lower-case host")
 ]

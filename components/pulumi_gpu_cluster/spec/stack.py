@@ -35,7 +35,7 @@ _AddOn = Annotated[AddOnSpec, shorthand(lambda on: {"install": on}, bool, str)]
 
 
 def _as_in_file(secret: Any) -> Any:
-    """A copy of a stack validates its secrets a second time."""
+    """Turns a validated secret back into the file's form, since a copy of a stack is validated again."""
     return {"secure": secret.get_secret_value()} if isinstance(secret, SecretStr) else secret
 
 

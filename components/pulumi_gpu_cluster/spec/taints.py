@@ -43,7 +43,7 @@ Taints = Annotated[Accepts[tuple[_Taint, ...], Sequence[str | Taint]], one_or_mo
 
 
 def tolerations(taints: Iterable[Taint]) -> list[dict[str, str]]:
-    """Sorted and without repeats, so that reordering a file changes nothing."""
+    """Returns a toleration for each taint, sorted and without repeats, so that reordering a file changes nothing."""
     result = []
     for key, value, effect in sorted(set(taints)):
         match = {"operator": "Equal", "value": value} if value else {"operator": "Exists"}

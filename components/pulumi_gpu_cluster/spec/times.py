@@ -35,7 +35,7 @@ def _expand_days(entries: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _time_of_day(value: Any) -> str:
-    """As HH:MM. A tool that follows YAML 1.1 rewrites an unquoted 18:00 as 1080, which is therefore refused."""
+    """Normalises a time to HH:MM. It refuses 1080, which is what a YAML 1.1 tool makes of an unquoted 18:00."""
     text = value.text if isinstance(value, IntWithSourceText) else str(value)
     found = re.fullmatch(r"(\d\d?)(?::([0-5]\d)(?::00)?)? ?([ap]m)?", text.strip().lower(), re.ASCII)
     if found:
@@ -53,7 +53,7 @@ def _zones() -> dict[str, str]:
 
 
 def _zone_name(name: str) -> str:
-    """As the database spells it, since the meter's file system tells cases apart."""
+    """Returns the zone's name as the IANA database spells it, since the meter's file system tells cases apart."""
     wanted = name.strip().lower().replace(" ", "_")
     if wanted in _zones():
         return _zones()[wanted]

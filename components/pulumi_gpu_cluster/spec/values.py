@@ -6,7 +6,7 @@ from .base import Values
 
 
 def merged(*layers: Values) -> Values:
-    """As Helm merges: mappings key by key, and anything else, lists too, by replacement."""
+    """Merges layers as Helm does: mappings key by key, while any other value, even a list, is replaced."""
     result: Values = {}
     for layer in layers:
         for key, value in layer.items():
@@ -16,7 +16,7 @@ def merged(*layers: Values) -> Values:
 
 
 def nested(flat: Values) -> Values:
-    """{"a.b": 1} as {"a": {"b": 1}}."""
+    """Expands dotted keys, so that {"a.b": 1} becomes {"a": {"b": 1}}."""
     layers = []
     for path, value in flat.items():
         for key in reversed(path.split(".")):
@@ -26,7 +26,7 @@ def nested(flat: Values) -> Values:
 
 
 def value_at(values: Any, path: str) -> Any:
-    """None where the dotted path leads nowhere."""
+    """Returns the value at a dotted path, or None if there is none."""
     for key in path.split("."):
         values = values.get(key) if isinstance(values, dict) else None
     return values

@@ -1,4 +1,4 @@
-"""Every add-on, and the vendors' GPU software, which is described in the same way."""
+"""The list of add-ons. It includes the vendors' GPU software, which is described in the same way."""
 
 from functools import cache
 from graphlib import TopologicalSorter
@@ -59,6 +59,9 @@ def _in_order(add_ons: tuple[AddOn, ...]) -> list[AddOn]:
 
 
 def planned_namespaces(stack: StackSpec) -> list[PlannedNamespace]:
-    """Workload namespaces come last, so that a name clash is reported on the key that the user can rename."""
+    """Returns the namespaces that the add-ons will create.
+
+    Workload namespaces come last, so that a name clash is reported on the key that the user can rename.
+    """
     planned = [namespace for add_on in used_add_ons(stack) for namespace in add_on.namespaces(stack)]
     return sorted(planned, key=attrgetter("for_workloads"))

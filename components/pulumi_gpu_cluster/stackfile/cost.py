@@ -26,7 +26,7 @@ class Cost:
 
 
 def charges(stack: StackSpec) -> list[Charge]:
-    """The GPU pools, the cluster and the add-ons."""
+    """Returns the charges of the GPU pools, the cluster and the add-ons."""
     pools = [_pool_charge(pool) for pool in stack.all_pools]
     return [*pools, *_cluster_charges(stack.cluster), *add_on_charges(stack)]
 

@@ -54,7 +54,7 @@ def type_at(path: KeyPath) -> Any:
 
 
 def fields_at(path: KeyPath) -> dict[str, Any]:
-    """Empty unless there is a model at this path."""
+    """Returns the keys of the model at this path, with their types. Empty if there is no model there."""
     return _fields(type_at(path))
 
 

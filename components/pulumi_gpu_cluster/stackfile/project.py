@@ -15,20 +15,20 @@ _EXTENSIONS = (".json", ".yaml", ".yml")
 
 
 def read_bytes(path: Path) -> bytes:
-    """No more than shows that a file is too large."""
+    """Reads a file, up to one byte past the size limit, which is enough to show that it is too large."""
     with path.open("rb") as file:
         return file.read(MAX_BYTES + 1)
 
 
 def project_file(stack_file: Path) -> Path | None:
-    """The nearest one, which is above the stack file where it sets `stackConfigDir`."""
+    """Returns the nearest project file in or above the stack file's folder, as `stackConfigDir` may put it above."""
     folders = Path(os.path.realpath(stack_file.parent), stack_file.name).parents
     candidates = (folder / f"Pulumi{extension}" for folder in folders for extension in _EXTENSIONS)
     return next(filter(os.path.isfile, candidates), None)
 
 
 def project_setting(file: Path | None, key: str) -> str:
-    """Empty where the project file lacks it, or cannot be read, which Pulumi itself reports."""
+    """Returns a setting of the project file. Empty if it is unset or the file is unreadable, which Pulumi reports."""
     with suppress(OSError, Refusal):
         settings = read_yaml(read_bytes(file)).value if file else None
         if isinstance(settings, dict):

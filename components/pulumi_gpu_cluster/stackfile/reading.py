@@ -1,4 +1,4 @@
-"""Pulumi.<stack>.yaml files: this project's config out of them, and problems back onto their lines."""
+"""Reads the cluster's config from a Pulumi.<stack>.yaml file, and gives each problem its line in that file."""
 
 import json
 import re
@@ -20,7 +20,10 @@ from .yaml_reader import as_pulumi_number, read_yaml
 
 
 def decoded(value: Any) -> Any:
-    """Pulumi hands a program each key as text, and a mapping or list as JSON; such text in a file means the same."""
+    """Returns a config value in one form, whether it comes from a file or from Pulumi.
+
+    Pulumi hands a program each value as text, and a mapping or list as JSON. Such text in a file means the same.
+    """
     if isinstance(value, bool | int | float):
         return json.dumps(value)
     if isinstance(value, str) and value.startswith(("{", "[")):
@@ -30,7 +33,7 @@ def decoded(value: Any) -> Any:
 
 
 def _short_key(dotted: str) -> str:
-    """As problems name it: with no prefix, and nothing that may be part of a secret."""
+    """Returns a key as problems name it: with no prefix, and nothing that may be part of a secret."""
     key = dotted.removeprefix("config.").removeprefix(f"{PROJECT}:")
     secret_entry = re.match(r"secrets(\.[^.:]*)?(?=$|[.:])", key)
     if secret_entry:
@@ -39,7 +42,7 @@ def _short_key(dotted: str) -> str:
 
 
 def full_key(written: str, project: str) -> str:
-    """A key of `config` as Pulumi reads it."""
+    """Returns a key of `config` with its prefix. Pulumi gives the project's name to a key that has none."""
     key = re.sub(r"^([^:]*):config:", r"\1:", written)  # an old spelling
     return key if ":" in key else f"{project}:{key}"
 
@@ -112,19 +115,20 @@ def with_keys_renamed(content: bytes, project: str) -> bytes:
 
 
 def _validate_file(file: StackFile) -> ValidationResult:
-    verdict = validate(file.config, file.secrets)
+    result = validate(file.config, file.secrets)
     misread = {problem.key for problem in file.problems if not problem.warning}
     already_reported = misread - {*SECRET_KEYS}
-    found = capped([*file.problems, *(problem for problem in verdict.problems if problem.key not in already_reported)])
+    found = capped([*file.problems, *(problem for problem in result.problems if problem.key not in already_reported)])
     problems = [
         with_prefixed_command(replace(problem, line=problem.line or file.line_of(problem.key)), file.project)
         for problem in found
     ]
     problems.sort(key=lambda problem: problem.line or 0)
-    return ValidationResult(None if misread else verdict.spec, tuple(problems), verdict.parsed, file)
+    return ValidationResult(None if misread else result.spec, tuple(problems), result.parsed, file)
 
 
 def check_content(content: bytes, project: str = PROJECT) -> ValidationResult:
+    """Validates the content of a stack file."""
     try:
         return _validate_file(read_stack_file(content, project))
     except Refusal as refusal:
@@ -140,10 +144,10 @@ def check_file(path: Path) -> ValidationResult:
 
 
 def check_config(handed: Mapping[str, str], secrets: Collection[str], project: Path, stack: str) -> ValidationResult:
-    """The verdict for a running program, given the plain text that Pulumi passed it by unprefixed key.
+    """Validates a running program's config, given as the text that Pulumi passed for each unprefixed key.
 
-    That text decides, since it may come from elsewhere. The stack's file adds what Pulumi drops on the way: lines,
-    misplaced keys, and that 8 was written 010.
+    That text decides, since it may not come from the stack's file. The file adds what Pulumi drops on the way: line
+    numbers, misplaced keys, and that 8 was written 010.
     """
     config = {key: decoded(text) for key, text in handed.items() if text and key not in secrets}
     name = project_setting(project / "Pulumi.yaml", "name") or PROJECT
@@ -169,7 +173,7 @@ def check_config(handed: Mapping[str, str], secrets: Collection[str], project: P
 
 
 def _redacted_secrets(received: Any, written: Any) -> Any:
-    """`secrets` without its values, which Pulumi hands over decrypted. The file tells which were never encrypted."""
+    """Returns `secrets` without the values, which Pulumi has decrypted. The file tells which were not encrypted."""
     if not isinstance(received, dict):
         return True
     written = written if isinstance(written, dict) else {}
@@ -177,7 +181,7 @@ def _redacted_secrets(received: Any, written: Any) -> Any:
 
 
 def _prefer_file_values(received: Any, written: Any) -> Any:
-    """What Pulumi passed to the program, with the file's own values wherever the two agree."""
+    """Returns what Pulumi passed to the program, with the file's own values wherever the two agree."""
     if isinstance(received, dict) and isinstance(written, dict):
         return {key: _prefer_file_values(value, written.get(key)) for key, value in received.items()}
     if received == written and isinstance(received, bool) == isinstance(written, bool):

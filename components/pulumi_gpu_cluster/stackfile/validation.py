@@ -1,4 +1,4 @@
-"""Turns config into a stack, or into every problem that it has at once."""
+"""Validates config, giving either a stack or all of its problems at once."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -37,7 +37,7 @@ class ValidationResult:
 
 
 def validate(config: Mapping[str, Any], secrets: Collection[str] = ()) -> ValidationResult:
-    """`config` holds plain values by unprefixed key; `secrets` names the keys that are set as secrets."""
+    """Validates a stack. `config` has plain values by unprefixed key, and `secrets` names the keys set as secrets."""
     pools = config.get("pools")
     if isinstance(pools, dict) and len(pools) > MAX_POOLS:
         return ValidationResult(
@@ -81,7 +81,7 @@ def _plain_text_problem(key: str, value: Any) -> Problem:
 
 
 def capped(problems: list[Problem]) -> tuple[Problem, ...]:
-    """Without repeats. Past the limit, errors are kept before warnings."""
+    """Removes repeated problems and cuts the list to the limit, keeping errors before warnings."""
     unique = list(dict.fromkeys(problems))
     if len(unique) <= MAX_PROBLEMS + 1:
         return tuple(unique)
@@ -91,7 +91,10 @@ def capped(problems: list[Problem]) -> tuple[Problem, ...]:
 
 
 def _declared_secrets(entries: Any, problems: list[Problem]) -> Values:
-    """A name whose value is refused stays declared, so that what refers to it gets no error of its own."""
+    """Returns the entries of `secrets`, and adds a problem for each one that is not encrypted.
+
+    Such a name stays declared, so that the keys which refer to it get no error of their own.
+    """
     if not isinstance(entries, dict):
         problems.append(Problem("secrets", "this must be a mapping", f"remove it, and {set_secret_command('<name>')}"))
         return {}
@@ -107,11 +110,12 @@ def _declared_secrets(entries: Any, problems: list[Problem]) -> Values:
 
 
 def _overlap(one: str, other: str) -> bool:
+    """Whether two dotted keys are the same, or one is below the other."""
     return not other or f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")
 
 
 def _cleaned(value: Any, path: KeyPath, problems: list[Problem]) -> Any:
-    """A copy in which a known key left blank is absent, and a blank pool or team is an empty one."""
+    """Returns a copy in which a known key left blank is absent, and a blank pool or team is an empty one."""
     if len(path) > MAX_DEPTH:
         problems.append(Problem(dotted(path[:2]), f"nested more than {MAX_DEPTH} deep", "flatten it"))
         return None
@@ -181,7 +185,7 @@ def _parse(config: Values) -> tuple[StackSpec | None, list[ErrorDetails]]:
 
 
 def _as_written(config: Values, path: KeyPath) -> tuple[KeyPath, dict[Any, Any] | None]:
-    """The path as far as the config has mappings for it, and the last of those."""
+    """Returns as much of the path as the config has mappings for, and the last of those mappings."""
     parent, node, length = None, config, 0
     for part in path:
         if not isinstance(node, dict) or part not in node:

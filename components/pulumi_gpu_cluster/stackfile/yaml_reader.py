@@ -81,7 +81,7 @@ def as_pulumi_number(number: str | int) -> int | float:
 
 
 def _resolve_plain_scalar(text: str) -> Any:
-    """What an unquoted scalar means."""
+    """Returns the value that Pulumi reads for an unquoted scalar."""
     if len(text) > 100 or not _NUMBER_START.match(text):
         return _KEYWORDS.get(text, text)
     digits = text.replace("_", "")
@@ -118,7 +118,7 @@ class _Reader:
         return Document(value, self.lines, tuple(self.problems))
 
     def _value(self, event: Any, key: str, depth: int, in_flow: bool) -> Any:
-        """`depth` is 0 for the `config` mapping."""
+        """Reads the value that starts at `event`. `depth` is 0 for the `config` mapping."""
         before, deepest_outside = self.expanded, self.deepest
         value: Any
         if isinstance(event, yaml.AliasEvent):

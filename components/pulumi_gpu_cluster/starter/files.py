@@ -69,7 +69,7 @@ jobs:
 
 
 def project_files(name: str, cloud: Cloud, location: str | None) -> dict[str, str]:
-    """The content of each file, by its path in the project's folder."""
+    """Returns the content of each file, by its path in the project's folder."""
     project = {
         "name": name,
         "description": "A Kubernetes cluster with schedulable GPUs",
@@ -89,6 +89,7 @@ def project_files(name: str, cloud: Cloud, location: str | None) -> dict[str, st
 
 
 def _stack_file(stack: str, cloud: Cloud, location: str | None) -> str:
+    """Returns the text of one of the cloud's starter stack files, with `location` filled in."""
     text = (files(type(cloud).__module__.rpartition(".")[0]) / "starters" / f"Pulumi.{stack}.yaml").read_text()
     if location is None:
         return text
@@ -98,7 +99,7 @@ def _stack_file(stack: str, cloud: Cloud, location: str | None) -> str:
     def located(value: str) -> str:
         return re.sub(r"(?<= location: ).*", lambda _: value, text)
 
-    verdict = check_content(located(json.dumps(location)).encode())
-    if not verdict.spec:
-        raise Refusal(Problem("--location", verdict.errors[0].message, verdict.errors[0].fix))
-    return located(yaml.safe_dump(verdict.spec.cluster.location).partition("\n")[0])
+    result = check_content(located(json.dumps(location)).encode())
+    if not result.spec:
+        raise Refusal(Problem("--location", result.errors[0].message, result.errors[0].fix))
+    return located(yaml.safe_dump(result.spec.cluster.location).partition("\n")[0])

@@ -1,4 +1,4 @@
-"""A requirements.txt that installs this very package again, from wherever it came."""
+"""Writes a requirements.txt that installs this same package again, from wherever it came."""
 
 import json
 import re
@@ -9,7 +9,7 @@ PACKAGE = "pulumi-gpu-cluster"
 
 
 def source_url() -> str | None:
-    """As the installer recorded it (PEP 610), with its commit or hash. None for a package from an index."""
+    """Returns the URL that the package was installed from (PEP 610), with its commit or hash. None for an index."""
     recorded = distribution(PACKAGE).read_text("direct_url.json")
     if not recorded:
         return None
@@ -26,7 +26,7 @@ def source_url() -> str | None:
 
 
 def requirements(extra: str) -> str:
-    """Pulumi's SDKs are pinned too, since each decides which provider version runs."""
+    """Returns the text of requirements.txt. It pins Pulumi's SDKs too, since each decides its provider's version."""
     package = f"{PACKAGE}[{extra}]" if extra else PACKAGE
     url = source_url()
     lines = [f"{package} @ {url}" if url else f"{package}=={version(PACKAGE)}"]

@@ -35,7 +35,10 @@ class StoredResource:
 
 
 def stored_resources() -> list[StoredResource]:
-    """Read once in a run. Ask before declaring the resources in question, as the state changes during the run."""
+    """Returns the resources in the stack's state, which is read once in a run.
+
+    Call it before declaring the resources in question, because the state changes during the run.
+    """
     return _read(pulumi.runtime.get_root_resource())
 
 

@@ -6,7 +6,10 @@ from pulumi.runtime.sync_await import _sync_await
 
 
 def possible_urns(resource_type: str, name: str, opts: pulumi.ResourceOptions | None) -> list[str]:
-    """The URN that these options give a resource, then those of its aliases and its parent's. Waits for the parent."""
+    """Returns the URN that these options give a resource, then the URNs of its aliases and its parent's aliases.
+
+    It blocks until the parent is registered.
+    """
     opts = opts or pulumi.ResourceOptions()
     own = pulumi.create_urn(name, resource_type, opts.parent)
     urns = _sync_await(pulumi.Output.all(own, *all_aliases(opts.aliases, name, resource_type, opts.parent)).future())

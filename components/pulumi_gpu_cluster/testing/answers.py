@@ -1,4 +1,4 @@
-"""What the providers would tell this package's components about a healthy cloud."""
+"""The answers that the providers would give this package's components about a healthy cloud."""
 
 import base64
 from typing import Any

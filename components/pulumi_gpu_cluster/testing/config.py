@@ -57,6 +57,7 @@ class StackConfig:
 
 
 def _missing_secrets(ours: dict[str, Any]) -> list[str]:
+    """Returns the secret keys that the stack needs and has not set."""
     given = [key for key in SECRET_KEYS if key in ours]
     plain = {key: value for key, value in ours.items() if key not in given}
     if isinstance(plain.get("secrets"), dict):

@@ -1,4 +1,4 @@
-"""Stand-ins for the user's secrets."""
+"""Dummy values for the user's secrets."""
 
 import json
 from contextlib import AbstractContextManager

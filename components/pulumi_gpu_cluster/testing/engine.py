@@ -1,4 +1,4 @@
-"""Stands in for Pulumi's engine and providers, and records what a program asks of them."""
+"""A fake of Pulumi's engine and providers, which records what a program asks of them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

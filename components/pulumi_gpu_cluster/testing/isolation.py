@@ -58,12 +58,12 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
 
 @cache
 def _add_audit_hook() -> None:
-    """Unlike a patch, a hook also sees functions that were imported by name. It cannot be removed again."""
+    """Installs the audit hook, once, since it cannot be removed. Unlike a patch, it sees names imported earlier."""
     sys.addaudithook(_audit)
 
 
 def _checked_first(method: Callable[..., Any]) -> Callable[..., Any]:
-    """A socket resolves a host name before it raises its audit event."""
+    """Wraps a socket method to check its address first, since a socket resolves a name before its audit event."""
 
     def checked(self: socket.socket, *args: Any) -> Any:
         _audit("socket.connect", (self, args[-1]))
@@ -74,7 +74,10 @@ def _checked_first(method: Callable[..., Any]) -> Callable[..., Any]:
 
 @contextmanager
 def isolated(allow_loopback: bool) -> Iterator[None]:
-    """Refuses each attempt at once, in any thread, and raises the first again at the end in case it was caught."""
+    """Raises IsolationError at each use of the network or start of a process, in any thread.
+
+    It raises the first such error again at the end, in case the program caught it.
+    """
     _add_audit_hook()
     guard = _Guard(allow_loopback)
     environment = {key: value for key, value in os.environ.items() if not key.startswith("PULUMI_CONFIG")}

@@ -34,7 +34,7 @@ class ProjectFolder:
             raise FileNotFoundError(f"there is no {self._program}; add it, or name the program as `main` in {file}")
 
     def config(self, stack: str, needs_file: bool) -> dict[str, Any]:
-        """The stack file's entries over those of Pulumi.yaml, by full key."""
+        """Returns the config entries of Pulumi.yaml and of the stack file, by full key. The stack file's win."""
         folder = self.root / (self._settings.get("stackConfigDir") or "")
         file = folder / f"Pulumi.{stack}.yaml"
         if needs_file and not file.is_file():
@@ -62,7 +62,7 @@ class ProjectFolder:
 
 
 def _is_imported_from(name: str, folder: Path) -> bool:
-    """False for the packages of a virtual environment inside the folder."""
+    """Whether a module comes from the folder itself, and not from a virtual environment inside it."""
     spec = getattr(sys.modules[name], "__spec__", None)
     places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
     stem = folder.joinpath(*name.split("."))
@@ -70,6 +70,7 @@ def _is_imported_from(name: str, folder: Path) -> bool:
 
 
 def _default(declared: Any) -> Any:
+    """Returns the value of a config entry that Pulumi.yaml declares."""
     if not isinstance(declared, dict):
         return declared
     return UNSET_SECRET if declared.get("secret") else declared.get("value", declared.get("default"))

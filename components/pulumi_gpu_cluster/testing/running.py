@@ -111,7 +111,7 @@ def _run(
 
 
 def _run_on_new_loop(main: Coroutine[None, None, None]) -> None:
-    """Leaves this thread's own event loop as it is, and its context variables, in which Pulumi keeps its state."""
+    """Runs a coroutine on its own event loop, and with its own context variables, in which Pulumi keeps state."""
 
     def give_worker_a_loop() -> None:  # or Pulumi's mocks make one and never close it
         asyncio.set_event_loop(loops.enter_context(closing(asyncio.new_event_loop())))

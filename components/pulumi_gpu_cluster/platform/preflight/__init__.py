@@ -30,7 +30,10 @@ class _Preflight(dynamic.Resource, module="gpu-cluster", name="Preflight"):
 def preflight(
     args: GpuClusterArgs, previous_state: PreviousState, kubeconfig: TextInput, opts: pulumi.ResourceOptions
 ) -> list[pulumi.Resource]:
-    """What the GPU pools depend on. It is a resource so that it checks only what changed, and nothing under mocks."""
+    """Declares the preflight, and returns it for the GPU pools to depend on.
+
+    It is a resource so that it checks only what has changed, and sends no request in a unit test.
+    """
     if not (args.cluster.preflight and args.pools):
         return []
     images = _pulled_images(args)
@@ -56,11 +59,12 @@ def preflight(
 
 
 async def _if_secret(value: pulumi.Output[str]) -> TextInput:
+    """Returns the value if it is secret, and otherwise an empty string."""
     return value if await value.is_secret() else ""
 
 
 def _pulled_images(stack: StackSpec) -> dict[TextInput, str]:
-    """Each image whose name is known without a chart's own files, with the key that decides it."""
+    """Returns each image whose name is known without a chart's own files, with the key that decides it."""
     images = [pair for add_on in used_add_ons(stack) for pair in add_on.images(stack)]
     if any(pool.selector for pool in stack.pools.values()):  # a DaemonSet marks such a pool's nodes
         images.append(chart_image(stack, "pools", BUSYBOX))
@@ -68,6 +72,7 @@ def _pulled_images(stack: StackSpec) -> dict[TextInput, str]:
 
 
 def _driver_inputs(args: GpuClusterArgs, kubeconfig: TextInput) -> Properties | None:
+    """Returns what the preflight needs to check AMD's driver build, or None if the stack builds no driver."""
     amd, pools, override = args.amd, args.pools_of("amd"), args.amd.device_config.get("driver") or {}
     if not pools or not amd.builds_driver or override.get("driverType", "container") != "container":
         return None
@@ -111,7 +116,7 @@ class PreflightProvider(Provider):
         problems = [] if contains_unknowns(news) else [_hide(each, hidden) for each in _problems(olds, news, grows)]
         if running and not olds and not grows:
             problems = [replace(problem, warning=True) for problem in problems]
-        hint = "; or set `cluster.preflight: false`, if the cluster sees otherwise"
+        hint = "; or, if the nodes can reach what this machine cannot, set `cluster.preflight: false`"
         return dynamic.CheckResult(news, list(failures(problems, hint)))
 
     def create(self, props: Properties) -> dynamic.CreateResult:
@@ -119,7 +124,7 @@ class PreflightProvider(Provider):
 
 
 def _hide(problem: Problem, secrets: list[str]) -> Problem:
-    """Pulumi hands a provider secrets in the clear, and would show them in its messages."""
+    """Replaces secrets in a problem's message. Pulumi hands them to a provider in the clear, and would show them."""
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         message = problem.message.replace(shown(secret), "[secret]").replace(secret, "[secret]")
         problem = replace(problem, message=message)
@@ -141,4 +146,5 @@ def _problems(olds: Properties, news: Properties, grows: bool) -> list[Problem]:
 
 
 def _build_settings(driver: Properties) -> Properties:
+    """Returns the inputs whose edit calls for checking the driver build again."""
     return {key: value for key, value in driver.items() if key not in ("kubeconfig", "pools") and value}

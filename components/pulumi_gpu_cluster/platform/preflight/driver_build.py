@@ -1,4 +1,4 @@
-"""Whether AMD publishes the packages that a driver build will need."""
+"""Checks that AMD publishes the packages that a driver build will need."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +11,10 @@ PACKAGES = "https://repo.radeon.com"
 
 
 def package_problems(http: httpx.Client, site: str, version: str, codenames: Sequence[str]) -> Iterator[Problem]:
-    """`codenames` are those of the nodes' Ubuntu releases. With none known, any release that has the driver will do."""
+    """Yields an error if the site has no such driver for the nodes' Ubuntu releases, which `codenames` names.
+
+    If no codename is known, any Ubuntu release that has the driver will do.
+    """
 
     def serves(path: str) -> bool:
         response = http.head(f"{site.rstrip('/')}/{path}")

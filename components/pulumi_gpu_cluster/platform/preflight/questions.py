@@ -26,7 +26,7 @@ Check = tuple[str, Iterator[Problem]]
 
 
 def ask(images: dict[str, str], driver: Properties | None, logins: Properties) -> list[Problem]:
-    """An error for each definite failure, and one warning for all hosts that gave no clear answer.
+    """Runs the checks. Returns an error for each definite failure, and one warning for all unclear answers.
 
     `images` maps each image to the stack file key that decides it.
     """
@@ -75,12 +75,16 @@ def _check_image(http: httpx.Client, image: str, key: str, logins: Properties) -
 
 
 def _driver_checks(http: httpx.Client, driver: Properties, logins: Properties) -> Iterator[Check]:
+    """Yields the checks of a driver build: its push, its packages and its base image."""
     image, version, site = driver.get("image") or "", driver["version"], driver.get("site")
     host, codenames = image_host(image), _codenames(driver)
     login = driver.get("login") or logins.get(host)
 
     def unless_prebuilt(problems: Iterable[Problem]) -> Iterator[Problem]:
-        """The operator builds only what the repository lacks, and ends each tag with the driver's version."""
+        """Turns errors into warnings if the repository already has an image of this driver version.
+
+        The operator builds only what the repository lacks, and ends each tag with the driver's version.
+        """
         for problem in problems:
             with suppress(RegistryError, LoginRefused, *REQUEST_ERRORS):
                 if image and any(tag.endswith(f"-{version}") for tag in Repository(http, image, login).tags()):
@@ -110,7 +114,7 @@ def _driver_checks(http: httpx.Client, driver: Properties, logins: Properties) -
 
 
 def _codenames(driver: Properties) -> list[str] | None:
-    """Of the nodes' Ubuntu releases: empty where they are not known, and None where the nodes run no Ubuntu."""
+    """Returns the nodes' Ubuntu codenames: an empty list if they are unknown, or None if no node runs Ubuntu."""
     if "kubeconfig" not in driver:
         return list(driver["codenames"])
     with suppress(KubeError), Kube(driver["kubeconfig"], timeout=10) as kube:

@@ -9,7 +9,7 @@ from ...errors import LoginRefused, RegistryError
 from ...spec.images import parse_image
 
 REQUEST_ERRORS = (httpx.HTTPError, httpx.InvalidURL)
-"""Never show the text of one, since it may quote a header or a proxy's password."""
+"""The errors of a failed request. Never show their text, since it may quote a header or a proxy's password."""
 
 _MANIFESTS = ", ".join(
     [
@@ -34,7 +34,7 @@ class Repository:
         self._api = httpx.URL(f"https://{'registry-1.docker.io' if host == 'docker.io' else host}/v2/")
 
     def has_image(self) -> bool:
-        """Whether it has the image's tag or digest."""
+        """Whether the repository has the image's tag or digest."""
         url, headers = self._url(f"manifests/{self._reference}"), {"Accept": _MANIFESTS, **self._auth_header("pull")}
         response = self._http.head(url, headers=headers)  # which, unlike a GET, is not one of Docker Hub's pulls
         if not response.is_success:
@@ -44,7 +44,7 @@ class Repository:
         raise RegistryError(f"HTTP {response.status_code}")  # a node may have credentials of its own
 
     def can_push(self) -> bool:
-        """Starts an empty upload. Where the login may not cancel it, the registry lets it expire."""
+        """Whether the login may push. It starts an empty upload, which it cancels or the registry lets expire."""
         headers = self._auth_header("push,pull")
         response = self._http.post(self._url("blobs/uploads/"), headers=headers)
         if response.status_code == 202:
@@ -58,7 +58,7 @@ class Repository:
         raise RegistryError(f"HTTP {response.status_code}")
 
     def tags(self) -> list[str]:
-        """Empty where it does not list them."""
+        """Returns the repository's tags, or an empty list if the registry does not list them."""
         response = self._http.get(self._url("tags/list"), headers=self._auth_header("pull"))
         with suppress(ValueError, LookupError, TypeError):
             return [str(tag) for tag in response.json()["tags"]]
@@ -68,7 +68,7 @@ class Repository:
         return self._api.join(f"./{self._name}/{path}")
 
     def _auth_header(self, actions: str) -> dict[str, str]:
-        """The header that the registry's challenge asks for."""
+        """Logs in as the registry's challenge asks, and returns the header for later requests."""
         response = self._http.get(self._api)
         scheme, _, rest = response.headers.get("www-authenticate", "").partition(" ")
         challenge = dict(re.findall(r'(\w+)="([^"]*)"', rest))
@@ -87,7 +87,7 @@ class Repository:
         raise RegistryError("no token")
 
     def _raise_for_status(self, response: httpx.Response) -> httpx.Response:
-        """A 403 is no refusal of the login: a registry's firewall answers so."""
+        """Raises unless the request succeeded. Only a 401 refuses the login, since a firewall may answer 403."""
         if response.status_code == 401 and self._login:
             raise LoginRefused
         if not response.is_success:
@@ -96,7 +96,7 @@ class Repository:
 
 
 def _error_codes(response: httpx.Response) -> set[str]:
-    """Empty where the answer is not a registry's."""
+    """Returns the codes of a registry's error response, or none if something else has answered."""
     with suppress(ValueError, LookupError, TypeError):
         return {error["code"] for error in response.json()["errors"]}
     return set()

@@ -1,7 +1,7 @@
 """What `pulumi up` does to a running stack when its file changes, in plain words.
 
 A field declares a constant answer with OnEdit, and clouds and add-ons give those that depend on the values.
-tests/engine/test_change_claims.py checks them against the engine.
+tests/engine/test_change_claims.py checks these predictions against the engine.
 No edit is harmless until a rule says so: one that no rule covers is reported as not judged.
 """
 
@@ -24,12 +24,13 @@ class Judgement:
     """The effects of an edit. Every edited key is the key or a cause of a change, or is harmless."""
 
     changes: list[Change]
-    """The most severe first."""
+    """The consequences of the edit, the most severe first."""
     harmless: list[str]
     """The edited keys that disrupt nothing."""
 
 
 def judge(before: StackSpec, after: StackSpec) -> Judgement:
+    """Works out what `pulumi up` would do to a running stack after an edit."""
     replaced = list(cluster.replacement(before.cluster, after.cluster))
     if replaced:
         return Judgement(replaced, [])  # nothing that ran is left for another change to disrupt
@@ -52,12 +53,12 @@ def judge(before: StackSpec, after: StackSpec) -> Judgement:
 
 
 def changes(before: StackSpec, after: StackSpec) -> list[Change]:
-    """The most severe first."""
+    """Returns the changes that an edit causes, the most severe first."""
     return judge(before, after).changes
 
 
 def _matches_any(key: str, keys: Container[str]) -> bool:
-    """`a.*` stands for every key below `a`."""
+    """Whether `keys` has this key, where `a.*` stands for every key below `a`."""
     parts = key.split(".")
     return key in keys or any(".".join([*parts[:length], "*"]) in keys for length in range(1, len(parts)))
 

@@ -18,6 +18,7 @@ _IMAGES_MOVED = (
 
 
 def replacement(before: ClusterSpec, after: ClusterSpec) -> Iterator[Change]:
+    """Yields a change for each edited key that replaces the cluster, or moves the stack to another."""
     moved = edited(before, after, "cloud", *before.cloud_definition.keys_that_move(before))
     if moved:
         message = f"The stack moves to another cluster, and the old one is deleted. {_ALL_IS_LOST}"
@@ -42,6 +43,7 @@ def changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
 
 
 def shared_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
+    """Yields the effects of editing the mirror, secrets, registry logins and the owners of namespaces."""
     if not any(kept_pools(before, after)):
         yield Harmless("mirror.images")
     elif before.mirror.images != after.mirror.images:
@@ -51,7 +53,7 @@ def shared_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
 
 
 def _secret_changes(before: StackSpec, after: StackSpec) -> Iterator[Effect]:
-    """Only names: even a ciphertext stays out of the report."""
+    """Yields the effects of editing secrets and logins. Only names are shown, and not even a ciphertext."""
     for name in {**before.secrets, **after.secrets}:
         if name not in before.secrets or name not in after.secrets:
             yield Harmless(f"secrets.{name}")  # what names it is an edit of its own

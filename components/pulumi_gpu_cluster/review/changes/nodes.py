@@ -73,7 +73,7 @@ def _selector_changes(old: GpuPool, new: GpuPool, stack: StackSpec) -> Iterator[
         key = f"{new.key}.{'gpu' if old.pci_id == new.pci_id else 'pciId'}"
         yield Change("disrupts", "pool-reselected", key, message, causes=causes)
     elif old.model.name != new.model.name:
-        message = f"The nodes are taken for {new.model.title}, in outputs, default images and SkyPilot's tasks."
+        message = f"The nodes now count as {new.model.title} in outputs, default images and SkyPilot's tasks."
         yield Change("note", "resource-renamed", f"{new.key}.gpu", message, causes=causes)
     else:
         yield Harmless(*causes)

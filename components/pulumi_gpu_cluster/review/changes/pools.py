@@ -76,10 +76,11 @@ def _resized(old: GpuPool, new: GpuPool) -> Iterator[Effect]:
     elif not old.nodes.max:
         yield Harmless(f"{new.key}.*")
     elif new.nodes.max < old.nodes.max:
-        message = f"Releases {_node_count(old.nodes.max - new.nodes.max, old)}, {new.cloud_definition.scale_down}. The work there ends."
+        removed = _node_count(old.nodes.max - new.nodes.max, old)
+        message = f"Removes {removed}, {new.cloud_definition.scale_down}. The work there ends."
         yield Change("disrupts", "nodes-released", key, message, causes=causes)
     elif new.nodes.min < old.nodes.min:
-        message = f"The autoscaler may release idle nodes, down to {new.nodes.min}."
+        message = f"The autoscaler may remove idle nodes, down to {new.nodes.min}."
         yield Change("note", "floor-lowered", key, message, causes=causes)
     else:
         yield Harmless(f"{key}.*")

@@ -1,4 +1,4 @@
-"""Combinations that cannot work (errors) or are risky (warnings). Clouds and add-ons bring their own."""
+"""Finds combinations of keys that cannot work (errors) or are risky (warnings). Clouds and add-ons add rules."""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -50,7 +50,10 @@ def _namespace_problems(stack: StackSpec) -> Iterator[Problem]:
 
 
 def undeclared_objects(stack: StackSpec, also: Collection[str] = ()) -> list[Problem]:
-    """Errors in a stack file, but not in a program, which may create these objects itself."""
+    """Returns a problem for each Secret or ConfigMap that `amd.deviceConfig` names and the stack does not declare.
+
+    These are errors in a stack file, but not in a program, which may create the objects itself.
+    """
     amd_pools = stack.pools_of("amd")
     if not amd_pools or stack.amd.install != "operator":
         return []

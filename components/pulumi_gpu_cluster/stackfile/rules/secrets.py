@@ -1,4 +1,4 @@
-"""Which secrets a stack needs."""
+"""Checks that a stack has the secrets that it needs, and no others."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -10,7 +10,10 @@ from ..addons import used_add_ons
 
 
 def missing(stack: StackSpec, secret_keys: Collection[str]) -> Iterator[Problem]:
-    """Errors in a run, but only warnings in `check`: a file is often checked before its secrets are set."""
+    """Yields an error for each needed secret that is not set.
+
+    `check` makes them warnings, since a file is often checked before its secrets are set.
+    """
     if _needs_registry_password(stack) and "registryPassword" not in secret_keys:
         yield Problem(
             "registryPassword",
