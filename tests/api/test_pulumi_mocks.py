@@ -6,7 +6,7 @@ import sys
 import grpc
 import pytest
 
-from pulumi_gpu_cluster.state.stored import stored_resources
+from pulumi_gpu_cluster.state.stored import engine_keeps_state, stored_resources
 from pulumi_gpu_cluster.testing import run_program
 
 USERS_TEST = """
@@ -43,3 +43,8 @@ def test_an_engine_that_cannot_read_the_state_is_not_taken_for_an_empty_stack():
 
     with pytest.raises(grpc.RpcError):
         run_program(stored_resources, invoke=invoke)
+
+
+@pytest.mark.parametrize(("answer", "expected"), [(None, False), ({"name": "test", "outputs": {}}, True)])
+def test_an_empty_state_differs_from_none(answer, expected):
+    assert run_program(engine_keeps_state, invoke=lambda _args: answer).result is expected

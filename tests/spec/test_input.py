@@ -2,6 +2,7 @@
 
 import pytest
 
+from pulumi_gpu_cluster.spec.secrets import is_path
 from pulumi_gpu_cluster.stackfile.reading import check_config, check_file
 from stack_files import AKS, SHIPPED, errors, pool, spec_of, stack_text, verdict_on
 
@@ -237,3 +238,11 @@ class TestInAProgram:
     @pytest.mark.parametrize("text", [None, "environment: [shared]\n", pool("labels: {v: 010}")])
     def test_config_from_elsewhere_wins(self, validated, text):
         assert validated(text, 9).spec.pools["train"].labels == {"v": "9"}
+
+
+@pytest.mark.parametrize(
+    ("kubeconfig", "expected"),
+    [("~/clusters/lab.yaml", True), ('{"clusters": []}', False), ("clusters: []", False), ("a: 1\nb: 2", False)],
+)
+def test_a_kubeconfigs_path_is_told_from_its_text(kubeconfig, expected):
+    assert is_path(kubeconfig) is expected

@@ -6,7 +6,6 @@ Pulumi retains the Namespace itself. A dynamic resource, its keeper, checks what
 import asyncio
 import json
 import os
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +24,7 @@ from ..kube.paths import namespace_path
 from ..kube.volume_claims import volume_claims
 from ..providers import waiting
 from ..providers.base import Properties, Provider, changed
+from ..spec.secrets import is_path
 from ..state.stored import StoredResource, stored_resources
 
 NAMESPACE_TYPE = "kubernetes:core/v1:Namespace"
@@ -36,17 +36,12 @@ REMOVAL_SECONDS = 300
 _POD_SECURITY = "pod-security.kubernetes.io/enforce"
 
 
-def is_kubeconfig_text(given: str) -> bool:
-    """Returns whether a provider's `kubeconfig` setting is the file's text. Otherwise it is the file's path."""
-    return bool(re.search(r"""clusters["']?\s*:""", given))
-
-
 def connect(props: Properties) -> Kube:
     """Returns a client for the inputs `kubeconfig`, which is text or a path, and `context`. Never the ambient one."""
     given = props.get("kubeconfig")
     if not given:
         raise KubeError("the provider is given no kubeconfig")
-    text = given if is_kubeconfig_text(given) else merged_kubeconfig(Path(given).expanduser())
+    text = merged_kubeconfig(Path(given).expanduser()) if is_path(given) else given
     return Kube(text, props.get("context"), timeout=10)
 
 

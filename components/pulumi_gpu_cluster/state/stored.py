@@ -39,7 +39,12 @@ def stored_resources() -> list[StoredResource]:
 
     Call it before declaring the resources in question, because the state changes during the run.
     """
-    return _read(pulumi.runtime.get_root_resource())
+    return _read(pulumi.runtime.get_root_resource()) or []
+
+
+def engine_keeps_state() -> bool:
+    """Whether the engine has answered with a state for this stack, even an empty one."""
+    return _read(pulumi.runtime.get_root_resource()) is not None
 
 
 def stack_name() -> str:
@@ -51,7 +56,8 @@ def stack_name() -> str:
 
 
 @lru_cache(maxsize=1)
-def _read(_run: pulumi.Resource | None) -> list[StoredResource]:
+def _read(_run: pulumi.Resource | None) -> list[StoredResource] | None:
+    """Asks the engine for the state, once for each run. Returns None if the monitor has none to give."""
     request = proto.ResourceInvokeRequest(tok="pulumi:pulumi:readStackResourceOutputs")
     request.args["stackName"] = stack_name()
     monitor: Any = settings.get_monitor()
@@ -60,8 +66,8 @@ def _read(_run: pulumi.Resource | None) -> list[StoredResource]:
     except grpc.RpcError:  # every failure of the engine: the state is unknown, so no guard could be trusted
         raise
     except Exception:  # a monitor in this process that does not implement the function, and so holds no state
-        return []
+        return None
     answer, _ = rpc.deserialize_properties_unwrap_secrets(getattr(response, "return"))
-    return [
-        StoredResource(urn, each["type"], each.get("outputs", {})) for urn, each in answer.get("outputs", {}).items()
-    ]
+    if "outputs" not in answer:
+        return None
+    return [StoredResource(urn, each["type"], each.get("outputs", {})) for urn, each in answer["outputs"].items()]

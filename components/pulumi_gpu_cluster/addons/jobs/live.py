@@ -7,14 +7,14 @@ from typing import Self
 
 import pulumi
 from pulumi.output import contains_unknowns
-from pulumi.runtime import mocks, settings
 from pydantic.alias_generators import to_snake
 
 from ...kube import Kube, Object, annotations_of, name_of, namespace_of, true_conditions
 from ...kube.kubeconfig import merged_kubeconfig
 from ...kube.paths import jobs_path, pods_path
 from ...spec.pools import SKYPILOT_LABEL
-from ..namespace import is_kubeconfig_text
+from ...spec.secrets import is_path
+from ...state.stored import engine_keeps_state
 from .runs import RUN
 
 
@@ -29,7 +29,9 @@ class LiveJobs:
     @classmethod
     async def of(cls, provider: pulumi.ProviderResource | None) -> Self | None:
         """Returns a reader for this provider, or for the default one. Returns None if its cluster cannot be told."""
-        if isinstance(settings.get_monitor(), mocks.MockMonitor) or (provider and "kubeconfig" not in vars(provider)):
+        if not engine_keeps_state():  # then there is no run to look for, neither an earlier nor a skipped one
+            return None
+        if provider and "kubeconfig" not in vars(provider):
             return None
         config, values = pulumi.Config("kubernetes"), []
         for key in ("kubeconfig", "context", "cluster", "renderYamlToDirectory"):
@@ -62,7 +64,7 @@ class LiveJobs:
             return all(pod["status"]["phase"] == "Pending" for pod in kube.list(path, labelSelector=selector))
 
     def _connect(self) -> Kube:
-        if self.kubeconfig and is_kubeconfig_text(self.kubeconfig):
+        if self.kubeconfig and not is_path(self.kubeconfig):
             return Kube(self.kubeconfig, self.context, timeout=10)
         is_ambient = not self.kubeconfig or self.kubeconfig == os.environ.get("KUBECONFIG")
         file = None if is_ambient else Path(self.kubeconfig or "").expanduser()
