@@ -143,7 +143,7 @@ def test_they_are_installed_in_order(toys):
 
 def test_every_folder_is_registered():
     def folders(*kinds):
-        return {file.parent for kind in kinds for file in PACKAGE.glob(f"{kind}/*/definition.py")}
+        return {file.parent for kind in kinds for file in PACKAGE.glob(f"{kind}/[!_]*/definition.py")}
 
     def homes(definitions):
         return {Path(sys.modules[type(each).__module__].__file__).parent for each in definitions}
