@@ -16,15 +16,26 @@ from pulumi_gpu_cluster.rehearsal import Rehearsal, SimulatedCluster, cluster_wi
 
 HERE = Path(__file__).parent
 STACKS = HERE.parents[1] / "stacks"
+# Files in which one test, outside any class, takes minutes.
+LONGEST = ("test_random_days", "test_package", "test_upgrade", "test_skypilot", "test_team_access")
 
 
-@pytest.hookimpl(tryfirst=True)
+def start_order(item):
+    """Sorts long tests first, so that no worker is left with one at the end. xdist starts classes before them all."""
+    if item.path.is_relative_to(HERE):
+        return 0 if item.path.stem in LONGEST else 1
+    return 2 if item.get_closest_marker("tools") else 3
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(HERE):
             item.add_marker(pytest.mark.engine)
             if item.cls:
                 item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}.{item.cls.__name__}"))
+    yield
+    items.sort(key=start_order)
 
 
 @pytest.fixture
