@@ -1,13 +1,16 @@
 """Looks at, and interferes with, a rehearsed stack on either cloud."""
 
+import io
+import json
 import re
 import signal
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 
 import pytest
 import yaml
 
+from pulumi_gpu_cluster.cli import main
 from pulumi_gpu_cluster.kube import Kube
 from pulumi_gpu_cluster.spec.pools import POOL_LABEL
 from stack_files import edited
@@ -142,3 +145,17 @@ def unreachable(stack):
     readdress(real, dead)
     yield
     readdress(dead, real)
+
+
+def doctor(kubeconfig_file):
+    """The JSON report of `gpu-cluster doctor`, with its exit code as `exit`."""
+    with redirect_stdout(io.StringIO()) as printed:
+        code = main(["doctor", "--kubeconfig", str(kubeconfig_file), "--format", "json"])
+    return json.loads(printed.getvalue()) | {"exit": code}
+
+
+def worker_pod(size):
+    """A pod that is built from a `workerSizes` output alone."""
+    container = {"name": "main", "image": size["image"], "resources": size["resources"]}
+    spec = {"nodeSelector": size["nodeSelector"], "tolerations": size["tolerations"], "containers": [container]}
+    return {"metadata": {"generateName": "worker-"}, "spec": spec}

@@ -1,28 +1,17 @@
-"""`doctor` on rehearsed clusters: one built by hand and broken in each way, and those that stacks build."""
-
-import io
-import json
-from contextlib import redirect_stdout
+"""`doctor` on a cluster that is built by hand and broken in each way."""
 
 import pytest
 import yaml
 
-from pulumi_gpu_cluster.cli import main
 from pulumi_gpu_cluster.rehearsal import Machine, SimulatedCluster
 from pulumi_gpu_cluster.rehearsal.helm import fake_charts
-from running import edit, shared
+from running import doctor, shared
 
 NAMESPACE = "kube-amd-gpu"
 CONFIGS = f"/apis/amd.com/v1alpha1/namespaces/{NAMESPACE}/deviceconfigs"
 AMD_GPU, AMD_VGPU = "feature.node.kubernetes.io/amd-gpu", "feature.node.kubernetes.io/amd-vgpu"
 SKYPILOT = "skypilot.co/accelerator"
 TAINT = {"key": "sku", "value": "gpu", "effect": "NoSchedule"}
-
-
-def doctor(kubeconfig_file):
-    with redirect_stdout(io.StringIO()) as printed:
-        code = main(["doctor", "--kubeconfig", str(kubeconfig_file), "--format", "json"])
-    return json.loads(printed.getvalue()) | {"exit": code}
 
 
 def device_config(name, **spec):
@@ -183,22 +172,3 @@ class TestAClusterBuiltByHand:
         report = eventually(lambda: (report := doctor(tmp_path / "limited"))["nodes"] and report)
         assert (report["exit"], report["findings"]) == (3, [])
         assert report["notes"] == ["This kubeconfig lacks permission to list deviceconfigs.amd.com."]
-
-
-class TestWhatAStackBuilds:
-    @shared
-    def stack(cls, rehearse_for_class):
-        stack = rehearse_for_class("mixed")
-        stack.up()
-        return stack
-
-    def test_it_gets_no_finding(self, stack):
-        report = doctor(stack.cluster.kubeconfig_file)
-        assert (report["exit"], report["findings"], report["notes"]) == (0, [], [])
-        assert {row["pool"]: row["stage"] for row in report["nodes"]} == dict.fromkeys(stack.spec.pools, "ready")
-
-    def test_turning_skypilot_off_leaves_no_finding(self, stack, eventually):
-        edit(stack, {"skypilot.enabled": False})
-        stack.up()
-        eventually(lambda: not list(stack.cluster.kube.list("/api/v1/nodes", labelSelector=SKYPILOT)))
-        assert doctor(stack.cluster.kubeconfig_file)["findings"] == []

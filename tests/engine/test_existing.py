@@ -1,10 +1,13 @@
-"""Existing clusters, mixed vendors and partitions through the real engine."""
+"""Existing clusters, mixed vendors, partitions, worker sizes and quotas through the real engine."""
 
+import json
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 
-from running import edit, namespaces, shared, trying
+from pulumi_gpu_cluster.kube import Kube, KubeError
+from running import doctor, edit, namespaces, shared, trying, worker_pod
 from steps import touched
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -12,6 +15,10 @@ CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 def names(kube, path):
     return {item["metadata"]["name"] for item in kube.list(path)}
+
+
+def pods(namespace):
+    return f"/api/v1/namespaces/{namespace}/pods"
 
 
 def footprint(kube):
@@ -59,8 +66,68 @@ class TestMixed:
         labelled = stack.cluster.kube.list("/api/v1/nodes", labelSelector="skypilot.co/accelerator")
         assert [node["metadata"]["name"] for node in labelled] == ["train-0"]
 
+    def test_doctor_has_no_finding(self, stack):
+        report = doctor(stack.cluster.kubeconfig_file)
+        assert (report["exit"], report["findings"], report["notes"]) == (0, [], [])
+        assert {row["pool"]: row["stage"] for row in report["nodes"]} == dict.fromkeys(stack.spec.pools, "ready")
+
     def test_a_second_up_changes_nothing(self, stack):
         assert stack.up().changes == {}
+
+    @shared
+    def sizes(cls, stack):
+        return stack.outputs()["workerSizes"]
+
+    @pytest.fixture
+    def bind(self, stack, eventually):
+        """Makes a pod of a size, and returns the node that it gets. The test's pods are deleted afterwards."""
+        kube = stack.cluster.kube
+
+        def node_for(namespace, size):
+            path = f"{pods(namespace)}/{kube.post(pods(namespace), worker_pod(size))['metadata']['name']}"
+            return eventually(lambda: kube.get(path)["spec"].get("nodeName"))
+
+        yield node_for
+        for namespace in ("default", *stack.spec.teams):
+            kube.delete(pods(namespace), gracePeriodSeconds=0)
+
+    def test_each_size_lands_on_its_pool(self, sizes, bind):
+        assert {name: (bind("default", size), size["vramGb"]) for name, size in sizes.items()} == {
+            "amd-large": ("train-0", 768),
+            "amd-small": ("slices-0", 24),
+            "nvidia-small": ("hopper-0", 10),
+            "intel-small": ("intel-0", 48),
+        }
+
+    def test_a_team_gets_its_quota_and_no_other_gpu(self, stack, sizes, bind):
+        kube = stack.cluster.kube
+        assert bind("students", sizes["amd-small"]) == "slices-0"
+        assert bind("research", sizes["amd-large"]) == "train-0"
+        kube.post(pods("research"), worker_pod(sizes["amd-large"]))
+        refused = [("research", size) for size in sizes.values()] + [("students", sizes["amd-large"])]
+        for resource in ("amd.com/spx_nps1", "nvidia.com/gpu"):
+            refused.append(("students", sizes["amd-small"] | {"resources": {"limits": {resource: "1"}}}))
+        for team, size in refused:
+            with pytest.raises(KubeError, match="exceeded quota"):
+                kube.post(pods(team), worker_pod(size))
+
+    def test_replacing_skypilots_token_revokes_the_old_one(self, stack, eventually):
+        def admitted(kubeconfig):
+            with suppress(KubeError), Kube(kubeconfig) as account:
+                return account.get("/api/v1/nodes/train-0")
+
+        revoked = stack.outputs()["skypilotKubeconfig"]
+        assert admitted(revoked)
+        assert revoked.split("token: ")[1].strip() not in json.dumps(stack.state())
+        stack.up("--replace", "**::gpu-skypilot-token")
+        assert admitted(stack.outputs()["skypilotKubeconfig"])
+        eventually(lambda: not admitted(revoked))
+
+    def test_turning_skypilot_off_leaves_no_finding(self, stack, eventually):
+        edit(stack, {"skypilot.enabled": False})
+        stack.up()
+        eventually(lambda: not list(stack.cluster.kube.list("/api/v1/nodes", labelSelector="skypilot.co/accelerator")))
+        assert doctor(stack.cluster.kubeconfig_file)["findings"] == []
 
     def test_a_charts_namespace_is_not_handed_to_a_team_in_one_run(self, stack):
         with trying(stack, {"certManager.install": False, "teams.cert-manager": {}}):

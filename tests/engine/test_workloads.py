@@ -1,7 +1,6 @@
-"""Worker sizes, quotas, jobs and acceptance tests, on the real scheduler and API server."""
+"""Jobs and acceptance tests, on the real scheduler and API server."""
 
 import json
-from contextlib import suppress
 
 import pytest
 
@@ -10,9 +9,8 @@ from pulumi_gpu_cluster.addons.acceptance import run as acceptance_run
 from pulumi_gpu_cluster.addons.acceptance.plan import Plan
 from pulumi_gpu_cluster.addons.acceptance.run import accept
 from pulumi_gpu_cluster.errors import Refusal
-from pulumi_gpu_cluster.kube import Kube, KubeError
 from pulumi_gpu_cluster.rehearsal import Machine, PodOutcome
-from running import edit, shared
+from running import edit, shared, worker_pod
 
 PASS = PodOutcome(exit_code=0, message="PASS: bus bandwidth 313.17 GB/s")
 SLOW = PodOutcome(exit_code=1, message="FAIL: bus bandwidth 212.40 GB/s on 8 GPUs is below the floor of 304")
@@ -20,13 +18,6 @@ SLOW = PodOutcome(exit_code=1, message="FAIL: bus bandwidth 212.40 GB/s on 8 GPU
 
 def pods(namespace):
     return f"/api/v1/namespaces/{namespace}/pods"
-
-
-def pod(size):
-    """From a `workerSizes` output alone."""
-    container = {"name": "main", "image": size["image"], "resources": size["resources"]}
-    spec = {"nodeSelector": size["nodeSelector"], "tolerations": size["tolerations"], "containers": [container]}
-    return {"metadata": {"generateName": "worker-"}, "spec": spec}
 
 
 def phases(stack, namespace):
@@ -43,61 +34,6 @@ def script_acceptance(stack, slow_node=None):
 
     stack.cluster.script_pods("acceptance-", outcome)
     return tested
-
-
-class TestAMixedCluster:
-    @shared
-    def stack(cls, rehearse_for_class):
-        stack = rehearse_for_class("mixed")
-        stack.up()
-        return stack
-
-    @shared
-    def sizes(cls, stack):
-        return stack.outputs()["workerSizes"]
-
-    @pytest.fixture
-    def bind(self, stack, eventually):
-        """Makes a pod of a size, and returns the node that it gets."""
-        kube = stack.cluster.kube
-
-        def node_for(namespace, size):
-            path = f"{pods(namespace)}/{kube.post(pods(namespace), pod(size))['metadata']['name']}"
-            return eventually(lambda: kube.get(path)["spec"].get("nodeName"))
-
-        return node_for
-
-    def test_each_size_lands_on_its_pool(self, sizes, bind):
-        assert {name: (bind("default", size), size["vramGb"]) for name, size in sizes.items()} == {
-            "amd-large": ("train-0", 768),
-            "amd-small": ("slices-0", 24),
-            "nvidia-small": ("hopper-0", 10),
-            "intel-small": ("intel-0", 48),
-        }
-
-    def test_a_team_gets_its_quota_and_no_other_gpu(self, stack, sizes, bind):
-        kube = stack.cluster.kube
-        assert bind("students", sizes["amd-small"]) == "slices-0"
-        assert bind("research", sizes["amd-large"]) == "train-0"
-        kube.post(pods("research"), pod(sizes["amd-large"]))
-        refused = [("research", size) for size in sizes.values()] + [("students", sizes["amd-large"])]
-        for resource in ("amd.com/spx_nps1", "nvidia.com/gpu"):
-            refused.append(("students", sizes["amd-small"] | {"resources": {"limits": {resource: "1"}}}))
-        for team, size in refused:
-            with pytest.raises(KubeError, match="exceeded quota"):
-                kube.post(pods(team), pod(size))
-
-    def test_replacing_skypilots_token_revokes_the_old_one(self, stack, eventually):
-        def admitted(kubeconfig):
-            with suppress(KubeError), Kube(kubeconfig) as account:
-                return account.get("/api/v1/nodes/train-0")
-
-        revoked = stack.outputs()["skypilotKubeconfig"]
-        assert admitted(revoked)
-        assert revoked.split("token: ")[1].strip() not in json.dumps(stack.state())
-        stack.up("--replace", "**::gpu-skypilot-token")
-        assert admitted(stack.outputs()["skypilotKubeconfig"])
-        eventually(lambda: not admitted(revoked))
 
 
 class TestAcceptanceThenJobs:
@@ -211,7 +147,7 @@ def test_acceptance_leaves_no_pod_holding_gpus(cluster, eventually, monkeypatch)
     kube.post("/api/v1/namespaces", {"metadata": {"name": "others"}})
     eventually(lambda: kube.get("/api/v1/namespaces/others/serviceaccounts/default"))
     size = {"image": "x", "resources": {"limits": {plan.resource: "1"}}, "nodeSelector": {}, "tolerations": []}
-    kube.post(pods("others"), pod(size))
+    kube.post(pods("others"), worker_pod(size))
     eventually(lambda: list(kube.list(pods("others"), fieldSelector="status.phase=Running")))
     assert "Insufficient example.com/gpu" in refusal(PASS, timeout=3)
 
