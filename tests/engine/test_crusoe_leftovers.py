@@ -1,9 +1,7 @@
 """What Crusoe's controllers buy for a cluster, and what its autoscaler and its scale-down do with nodes."""
 
-import pytest
-
 from crusoe_stacks import config
-from running import add_claim, edit, gpu_nodes, shared
+from running import add_claim, edit, gpu_nodes, shared, trying
 
 PODS = "/api/v1/namespaces/default/pods"
 
@@ -20,15 +18,19 @@ def buy_disks_and_a_balancer(stack, eventually):
     return disks
 
 
-@pytest.mark.parametrize(("delete_disks", "api_server_up"), [(False, True), (True, True), (True, False)])
-def test_destroy_releases_balancers_and_names_each_disk_that_stays(rehearse, eventually, delete_disks, api_server_up):
-    stack = rehearse(config(crusoe={"addOns": ["crusoe_csi"], "deleteDisks": delete_disks}))
+def start(rehearse, train, delete_disks):
+    stack = rehearse(config({"train": train}, crusoe={"addOns": ["crusoe_csi"], "deleteDisks": delete_disks}))
     stack.up()
+    return stack
+
+
+def check_destroy(stack, eventually, deletes_a_disk, api_server_up=True):
+    """Destroy deletes the load balancer, and names each disk that stays."""
     deletable, retained = buy_disks_and_a_balancer(stack, eventually)
     if not api_server_up:
         stack.cluster.stop()
     said = stack.destroy().output
-    staying = [retained] if delete_disks and api_server_up else [deletable, retained]
+    staying = [retained] if deletes_a_disk else [deletable, retained]
     assert stack.cloud.inventory() == sorted(f"disk/{name}" for name in staying)
     for name in staying:
         assert f"the disk {name} (100GiB persistent-ssd) stays" in said and f"storage disks delete {name}" in said
@@ -40,20 +42,24 @@ def start_pod(stack, name, gpus, **spec):
     return lambda: stack.cluster.kube.get(f"{PODS}/{name}")["status"]["phase"] == "Running"
 
 
-def test_an_autoscaled_pool_gets_its_autoscaler_and_grows(rehearse, eventually):
-    stack = rehearse(config({"train": {"gpu": "mi300x", "nodes": {"min": 0, "max": 2}}}))
-    stack.up()
-    assert not gpu_nodes(stack)
-    eventually(start_pod(stack, "training", 8))
-    assert stack.up().changes == {} and gpu_nodes(stack) == {"train": 1}
+class TestAnAutoscaledPool:
+    @shared
+    def stack(cls, rehearse_for_class):
+        return start(rehearse_for_class, {"gpu": "mi300x", "nodes": {"min": 0, "max": 2}}, delete_disks=True)
+
+    def test_it_gets_its_autoscaler_and_grows(self, stack, eventually):
+        assert not gpu_nodes(stack)
+        eventually(start_pod(stack, "training", 8))
+        assert stack.up().changes == {} and gpu_nodes(stack) == {"train": 1}
+
+    def test_destroy_deletes_the_disks_that_are_not_retained_if_asked(self, stack, eventually):
+        check_destroy(stack, eventually, deletes_a_disk=True)
 
 
 class TestAPoolOfFixedSize:
     @shared
     def stack(cls, rehearse_for_class):
-        stack = rehearse_for_class(config({"train": {"gpu": "mi300x", "nodes": 3}}))
-        stack.up()
-        return stack
+        return start(rehearse_for_class, {"gpu": "mi300x", "nodes": 3}, delete_disks=True)
 
     def test_scaling_down_keeps_the_busy_node(self, stack, eventually):
         oldest, light, newest = [vm["name"] for vm in stack.cloud.vms.values() if vm["type"].startswith("mi300x")]
@@ -67,17 +73,26 @@ class TestAPoolOfFixedSize:
         assert not stack.cluster.kube.get(f"{PODS}/notebook")
 
     def test_bounds_need_an_autoscaler(self, stack):
-        edit(stack, {"pools.train.nodes": {"min": 1, "max": 3}})
-        refused = stack.pulumi("preview")
+        with trying(stack, {"pools.train.nodes": {"min": 1, "max": 3}}):
+            refused = stack.pulumi("preview")
         assert refused.exit_code and "the cluster has no autoscaler" in refused.output
 
+    def test_destroy_deletes_no_disk_without_the_api_server(self, stack, eventually):
+        check_destroy(stack, eventually, deletes_a_disk=False, api_server_up=False)
 
-def test_mi355x_is_ordered_by_crusoes_recipe(rehearse):
-    stack = rehearse(config({"train": {"gpu": "mi355x", "nodes": 2}}))
-    stack.up()
-    (cluster,), (partition,) = stack.cloud.clusters.values(), stack.cloud.partitions
-    system, train = stack.cloud.pools.values()
-    assert cluster["add_ons"] == ["amd_gpu_operator", "amd_network_operator"]
-    assert [cluster["build"]] == [*stack.cloud.builds("cluster", train["type"])]
-    assert [train["image_id"]] == [system["image_id"]] == [*stack.cloud.builds("node_pool", train["type"])]
-    assert train["in"] == partition
+
+class TestAPoolOfMi355x:
+    @shared
+    def stack(cls, rehearse_for_class):
+        return start(rehearse_for_class, {"gpu": "mi355x", "nodes": 2}, delete_disks=False)
+
+    def test_it_is_ordered_by_crusoes_recipe(self, stack):
+        (cluster,), (partition,) = stack.cloud.clusters.values(), stack.cloud.partitions
+        system, train = stack.cloud.pools.values()
+        assert sorted(cluster["add_ons"]) == ["amd_gpu_operator", "amd_network_operator", "crusoe_csi"]
+        assert [cluster["build"]] == [*stack.cloud.builds("cluster", train["type"])]
+        assert [train["image_id"]] == [system["image_id"]] == [*stack.cloud.builds("node_pool", train["type"])]
+        assert train["in"] == partition
+
+    def test_destroy_deletes_no_disk_unless_asked(self, stack, eventually):
+        check_destroy(stack, eventually, deletes_a_disk=False)
