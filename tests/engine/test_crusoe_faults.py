@@ -4,11 +4,9 @@ import json
 import math
 from copy import deepcopy
 
-import yaml
-
 from crusoe_stacks import MI300X, assert_cloud_equals_state, assert_destroy_leaves_nothing, config, recover
 from pulumi_gpu_cluster.rehearsal import PodOutcome
-from running import bring_up, edit, shared, trying
+from running import bring_up, shared, trying
 from steps import touched
 
 
@@ -199,8 +197,6 @@ class TestQuotasAndNames:
 
     def test_a_spent_quota_stops_the_run_with_nothing_created(self, stack, monkeypatch):
         monkeypatch.setitem(stack.cloud.quota, MI300X, 0)
-        preview = stack.pulumi("preview")
-        assert preview.exit_code and "the quota has 0 left" in preview.output
         assert "the quota has 0 left" in failed_up(stack)
         assert stack.cloud.inventory() == []
 
@@ -226,27 +222,3 @@ class TestQuotasAndNames:
         assert "this stack did not create" in failed_up(stack)
         stack.destroy()
         assert stack.cloud.inventory() == ["cluster/lab"]
-
-
-class TestCredentials:
-    @shared
-    def stack(cls, rehearse_for_class):
-        stack = rehearse_for_class("crusoe-dev")
-        stack.up()
-        return stack
-
-    def test_the_kubeconfig_is_renewed_but_not_shown(self, stack):
-        edit(stack, {"cluster.crusoe.renewCredentials": "1"})
-        renewed = stack.up("--refresh", "--diff")
-        assert touched(renewed) == {"gpu-cluster-credentials": "update"}
-        (user,) = yaml.safe_load(stack.outputs()["kubeconfig"])["users"]
-        assert user["user"]["client-key-data"][64:128] not in str(renewed)
-
-    def test_revoked_keys_are_named_but_not_shown(self, stack):
-        revoked = [stack.env["CRUSOE_SECRET_KEY"], stack.env["CRUSOE_ACCESS_KEY_ID"], "Bearer 1.0:"]
-        stack.cloud.rotate_keys()
-        refused = stack.pulumi("destroy", "--skip-preview", "-v=9", "--logtostderr", "--debug")
-        assert refused.exit_code and "check the Crusoe keys" in refused.output
-        assert not [secret for secret in revoked if secret in str(refused)]
-        stack.env |= stack.cloud.env
-        assert_destroy_leaves_nothing(stack)

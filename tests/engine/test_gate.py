@@ -1,19 +1,23 @@
 """`pulumi up` is green only with usable GPUs, and otherwise names the stage that stalled."""
 
 from mocks import stack_config
-from running import bring_up, edit, shared, trying
+from running import bring_up, edit, last_bill, shared, trying
 from stack_files import edited
 
 IMPATIENT = {"gate.timeoutSeconds": 12}
 TAINTS = ["sku=gpu:NoSchedule"]
 
 
-def failure(stack, edits):
+def failed_up(stack, edits):
     with trying(stack, edits | IMPATIENT):
         result = stack.pulumi("up", "--skip-preview")
     assert result.exit_code, result.output
     assert "Traceback" not in result.output
-    return result.output
+    return result
+
+
+def failure(stack, edits):
+    return failed_up(stack, edits).output
 
 
 def gpu_nodes(stack):
@@ -32,11 +36,14 @@ class TestOnACloud:
 
     def test_a_broken_operator_chart_stops_up_before_any_gpu_is_ordered(self, stack):
         stack.charts.broken.add("gpu-operator-charts")
-        output = failure(stack, {})
+        failed = failed_up(stack, {})
         stack.charts.broken.clear()
-        assert "gpu-amd" in output
+        assert "gpu-amd" in failed.output
         assert stack.cluster.machines, "the CPU pool came up"
         assert not [entry for entry in stack.cloud.vm_log if "mi300x" in entry[2]]
+        nodes, statement = last_bill(failed)
+        assert nodes == {"system": 2} and "$0.42 an hour" in statement
+        assert "clusters" in stack.outputs()["kubeconfig"]
 
     def test_a_selector_that_misses_the_node_is_named(self, stack):
         output = failure(stack, {"amd.deviceConfig.selector": {"example.com/typo": "true"}})

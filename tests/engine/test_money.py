@@ -103,6 +103,7 @@ class TestRemovedAndShrunkPoolsOnCrusoe(RemovedAndShrunkPools):
 class TestRemovedAndShrunkPoolsOnAks(RemovedAndShrunkPools):
     CLOUD = "aks"
     NEEDS_THE_CHART = {}
+    test_after_a_failed_job = test_a_refused_file_still_gets_the_bill = None  # which no cloud does differently
 
     def delete_in_the_cloud(self, stack, statement):
         place = re.search(r"az aks nodepool delete --resource-group (\S+) --cluster-name (\S+) --name (\w+)", statement)
@@ -118,14 +119,6 @@ def test_one_ctrl_c_ends_a_first_up_which_leaves_a_kubeconfig_and_the_bill(rehea
     assert result.exit_code and "stopped waiting" in result.output
     assert last_bill(result)[0] == {"system": 2, "train": 2}
     assert not stack.state().get("pending_operations")
-    assert "clusters" in stack.outputs()["kubeconfig"]
-
-
-def test_a_failed_chart_leaves_a_kubeconfig_and_bills_no_gpu(rehearse):
-    stack = rehearse("crusoe-dev")
-    stack.charts.broken.add("gpu-operator-charts")
-    nodes, statement = last_bill(failed_up(stack, stack.config))
-    assert nodes == {"system": 2} and "$0.42 an hour" in statement
     assert "clusters" in stack.outputs()["kubeconfig"]
 
 
