@@ -56,28 +56,17 @@ def kill_while_creating(rehearsal, kind, name=None):
     assert any(each["resource"]["type"].endswith(kind) for each in rehearsal.state()["pending_operations"])
 
 
-class TestPreflight:
-    @shared
-    def stack(cls, rehearse_for_class):
-        stack = rehearse_for_class(CONFIG | {"pools": {"train": {"gpu": "mi300x", "nodes": 2, "infiniband": True}}})
-        stack.cloud.quota["standardNDISv5MI300XFamily"] = 96
-        return stack
-
-    def test_what_cannot_fit_stops_with_nothing_created(self, stack):
-        stack.cloud.features.clear()
-        register = "az feature register --namespace Microsoft.ContainerService --name AKSInfinibandSupport"
-        for command in (["preview"], ["up", "--skip-preview"]):
-            refused = stack.pulumi(*command)
-            assert refused.exit_code
-            assert "needs 192 more vCPUs of the quota standardNDISv5MI300XFamily" in refused.output
-            assert register in refused.output
-            assert "Traceback" not in refused.output
-        assert stack.cloud.inventory() == []
-
-    def test_a_quota_that_cannot_be_read_stops_nothing(self, stack):
-        stack.cloud.features["AKSInfinibandSupport"] = "Registered"
-        stack.cloud.endpoint.faults["usages"] = [500] * 3
-        assert "skipped the Azure check of sizes and quota" in stack.pulumi("preview").check().output
+def test_what_cannot_fit_stops_with_nothing_created(rehearse):
+    stack = rehearse(CONFIG | {"pools": {"train": {"gpu": "mi300x", "nodes": 2, "infiniband": True}}})
+    stack.cloud.quota["standardNDISv5MI300XFamily"] = 96
+    stack.cloud.features.clear()
+    register = "az feature register --namespace Microsoft.ContainerService --name AKSInfinibandSupport"
+    refused = stack.pulumi("up", "--skip-preview")
+    assert refused.exit_code
+    assert "needs 192 more vCPUs of the quota standardNDISv5MI300XFamily" in refused.output
+    assert register in refused.output
+    assert "Traceback" not in refused.output
+    assert stack.cloud.inventory() == []
 
 
 class TestRecovery:

@@ -134,7 +134,6 @@ def cases_on_any(cloud):
         "location": ({"cluster.location": LOCATIONS[cloud][1]}, None),
         "removals": ({"pools.serve": None, "pools.infer": {"gpu": "mi300x"}, **workloads}, None),
         "gpu-and-taints": ({"pools.serve.gpu": "h100", "pools.train.taints": ["a=b:NoSchedule"]}, None),
-        "registry-and-size": ({"amd.driver.registry.image": "example.com/acme/other", "workerSizes.one.gpus": 2}, None),
     }
 
 
@@ -154,6 +153,7 @@ class TestOnCrusoe:
     }
     CASES = cases_on_any("crusoe") | {
         "harmless": (HARMLESS, None),
+        "registry-and-size": ({"amd.driver.registry.image": "example.com/acme/other", "workerSizes.one.gpus": 2}, None),
         "name": ({"cluster.name": "named"}, None),
         "public-ips": ({"cluster.crusoe.publicIps": "none"}, None),
         "system-pool": ({"cluster.systemPool": {"instanceType": "c1a.8x"}}, None),

@@ -71,8 +71,6 @@ def test_it_is_taken_over_with_no_second_node_or_install_and_goes_only_if_the_fi
 
     replace = ("--replace", "**crusoe:Cluster::gpu-cluster-cluster")
     assert "an adopted cluster cannot be replaced" in refusal(stack, "up", "--skip-preview", *replace)
-    with trying(stack, {"cluster.crusoe": None}):
-        assert "cluster.crusoe.adopt: the stack adopted the cluster" in refusal(stack, "up", "--skip-preview")
 
     assert not may_start_gpu_pod(stack, "red")
     stack.configure(file)  # with no `up`

@@ -61,7 +61,7 @@ def forbid_reading_the_checkout(outside):
 
 
 def start_a_project(outside, cloud):
-    """Takes a new project through its own test, `check`, and the rehearsal of a change. Returns its requirements."""
+    """Takes a new project through its own test, and `check` before and after an edit. Returns its requirements."""
     forbid_reading_the_checkout(outside)
     command, project = outside / "env/bin/gpu-cluster", outside / "ml-infra"
     run(command, "init", project, "--cloud", cloud, cwd=outside)
@@ -75,11 +75,15 @@ def start_a_project(outside, cloud):
     with (project / "stacks/Pulumi.dev.yaml").open("a") as file:
         file.write("  gpu-cluster:skypilot: false\n  ml-infra:owner: research\n")
     assert "disrupts: skypilot" in run(command, "check", "stacks", "--base", "main", cwd=project)
+    return (project / "requirements.txt").read_text()
+
+
+def rehearse_the_edit(outside):
+    """Rehearses the edit that `start_a_project` left uncommitted."""
     change = ["stacks/Pulumi.dev.yaml", "--base", "main", "--program", ".", "--stand-ins"]
-    output = run(command, "rehearse", *change, cwd=project)
+    output = run(outside / "env/bin/gpu-cluster", "rehearse", *change, cwd=outside / "ml-infra")
     assert "gpu-skypilot-token" in output.partition("pulumi up, with the change")[2]
     assert "The rehearsal passed." in output
-    return (project / "requirements.txt").read_text()
 
 
 def test_the_wheel_serves_a_new_project_and_the_whole_platform_on_the_lowest_versions_that_it_declares(outside):
@@ -93,6 +97,7 @@ def test_the_wheel_serves_a_new_project_and_the_whole_platform_on_the_lowest_ver
     install(outside, wheel, *(each.partition(",")[0].replace(">=", "==") for each in declared))
     assert "valid (aks" in run(outside / "env/bin/gpu-cluster", "check", "stacks", cwd=outside)
     assert f"pulumi-gpu-cluster @ {wheel.as_uri()}" in start_a_project(outside, "crusoe")
+    rehearse_the_edit(outside)
     assert "image-warmer" in rehearse_example(outside, "crusoe-dev", "platform")
 
     without_azure = run(

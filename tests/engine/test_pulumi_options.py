@@ -137,6 +137,7 @@ class TestOnCrusoe(Options):
 
 class TestOnAks(Options):
     CLOUD = "aks"
+    test_an_inline_program_removes_a_pool_and_reads_the_bill = None  # which no cloud does differently
 
     def delete_spare_and_shrink_wide(self, cloud):
         pools = {pool["name"]: pool for pool in cloud.all("AgentPool")}
