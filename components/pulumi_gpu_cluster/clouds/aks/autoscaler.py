@@ -34,18 +34,23 @@ def resume_autoscaling(
             args.opts.ignore_changes = ["*"]
         return pulumi.ResourceTransformResult(args.props, args.opts)
 
+    before, after = live
+    # `after` is unknown while any edit of the pool is previewed, so it is used only where it matters.
+    shrunk = before.apply(
+        lambda found: after if found.get("count", 0) > pool.nodes.max else pulumi.Output.from_input({})
+    )
     return resources.Deployment(
         name,
         resource_group_name=resource_group,
-        properties=pulumi.Output.all(*live).apply(lambda both: _properties(pool, *both)),
+        properties=shrunk.apply(lambda found: _properties(pool, found)),
         opts=opts.merge(pulumi.ResourceOptions(transforms=[keep_while_pool_is_unchanged])),
     )
 
 
-def _properties(pool: GpuPool, before: Properties, after: Properties) -> resources.DeploymentPropertiesArgs:
+def _properties(pool: GpuPool, after: Properties) -> resources.DeploymentPropertiesArgs:
     template: Properties = {"$schema": _SCHEMA, "contentVersion": "1.0.0.0", "resources": []}
     parameters = {}
-    if after and not after.get("enableAutoScaling") and after["count"] <= pool.nodes.max < before.get("count", 0):
+    if after and not after.get("enableAutoScaling") and after["count"] <= pool.nodes.max:
         settings = without(after, "id", "name", "azureApiVersion", "orchestratorVersion", *POOL_READ_ONLY) | {
             "type": "VirtualMachineScaleSets",
             "nodeLabels": own_labels(after),
