@@ -29,7 +29,9 @@ SECOND_RELEASE = {
     "pulumi_gpu_cluster.vendors.amd.verdict:VerdictProvider",
 }
 ADDED_LATER = {
+    "pulumi_gpu_cluster.addons.jobs.outcome:JobOutcomeProvider",
     "pulumi_gpu_cluster.addons.metering.providers:LedgerImportProvider",
+    "pulumi_gpu_cluster.addons.uninstall:UninstallGuardProvider",
     "pulumi_gpu_cluster.clouds.aks.disruption_budgets:BudgetRemovalProvider",
     "pulumi_gpu_cluster.platform.teardown:DataKeeperProvider",
 }

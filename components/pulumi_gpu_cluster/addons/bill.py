@@ -14,7 +14,8 @@ class BillProvider(Provider):
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
         """A pool that has been deleted is no reason for an update, or no preview after its removal would be clean."""
-        return dynamic.DiffResult(olds["text"] != news["text"] or news["leaving"] not in ([], olds.get("leaving")))
+        leaving = news.get("leaving", [])  # a refresh compares a stored resource with itself
+        return dynamic.DiffResult(olds["text"] != news["text"] or leaving not in ([], olds.get("leaving")))
 
     def delete(self, _id: str, props: Properties) -> None:
         pulumi.log.info("\n".join([props["text"], *props.get("leaving", ())]))

@@ -101,7 +101,7 @@ class Bill:
                 nodes[pool.name] = Nodes(pool.machine_type, pool.nodes.min, pool.nodes.max)
             given_up = ", ".join(f"volumes.{name}" for name, volume in stack.volumes.items() if not volume.keep)
             lines = [
-                f"Deleting what bills: {self._describe(nodes, not stack.cluster.borrowed)}",
+                f"Deleting what bills: {self._describe(nodes, cluster.owner is not None)}",
                 *([f"Volumes stay, but for those with `keep: false`: {given_up or 'none'}"] if stack.volumes else []),
                 f"If this run fails, they bill on until this succeeds: {pulumi_command('destroy')}",
                 *self._fleet.destroy_advice(stack.cluster),

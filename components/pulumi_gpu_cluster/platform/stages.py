@@ -132,7 +132,8 @@ def _set_owner(
         api_version="rbac.authorization.k8s.io/v1",
         kind="ClusterRole",
         name=owner.metadata.name,
-        uid=owner.metadata.uid,
+        # Unknown until the owner exists: a saved plan would hold the update to the uid of a preview's dry run.
+        uid=pulumi.Output.all(owner.id, owner.metadata.uid).apply(lambda both: str(both[1])),
         block_owner_deletion=True,
     )
     props: Any = args.props

@@ -69,11 +69,11 @@ def kept_storage(rehearsal: Rehearsal) -> dict[str, list[str]]:
 
 
 def destroy_leaves_nothing(rehearsal: Rehearsal) -> int:
-    """Destroy the stack, protected or not. Only kept volumes may stay. Returns the number of resources deleted."""
+    """Destroy the stack, protected or not. Only what is kept may stay. Returns the number of resources deleted."""
     kept = kept_storage(rehearsal) if rehearsal.cluster.kubeconfig else {}
     rehearsal.pulumi("state", "unprotect", "--all").check()
     result = rehearsal.pulumi("destroy", "--skip-preview", env={"GPU_CLUSTER_DELETE_DATA": "1"}).check()
-    left = rehearsal.cloud.inventory()
+    left = [item for item in rehearsal.cloud.inventory() if item not in rehearsal.adopted]
     for name, items in kept.items():
         if set(items) - set(left):
             message = "`pulumi destroy` deleted its storage"

@@ -68,6 +68,8 @@ class Rehearsal:
 
     cloud: SimulatedCloud
     env: dict[str, str]
+    adopted: list[str]
+    """What the cloud had before the stack and a destroy must leave: an adopted cluster, with its pools."""
 
     def __init__(
         self,
@@ -112,6 +114,7 @@ class Rehearsal:
             simulated = getattr(import_module(f".{module}", __package__), name)
             self.cloud = stack.enter_context(simulated(self.cluster, self.directory, self.spec))
             self.env |= self.cloud.env
+            self.adopted = self.cloud.inventory() if self.spec.cluster.crusoe.keeps_cluster else []
             stack.callback(scratch.end_processes)  # Stop the engine before the servers that it calls.
             self._create_stack()
             self._running = stack.pop_all()

@@ -9,6 +9,7 @@ from ...errors import Refusal
 from ...kube import Kube, KubeError
 from ...meter.holds import Namespace
 from ...providers.base import Properties, Provider, RepeatedStep, changed, failures
+from ..namespace import forget_if_unreachable
 from .books import import_books, last_import, load_books
 
 
@@ -17,6 +18,8 @@ class HoldReleaseProvider(Provider):
 
     def create(self, props: Properties) -> dynamic.CreateResult:
         return dynamic.CreateResult(props["namespace"], props)
+
+    read = staticmethod(forget_if_unreachable)
 
     def delete(self, namespace: str, props: Properties) -> None:
         with Kube(props["kubeconfig"]) as kube:

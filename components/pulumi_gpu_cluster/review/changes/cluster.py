@@ -26,6 +26,11 @@ def replacement(before: ClusterSpec, after: ClusterSpec) -> Iterator[Change]:
                 "The stack moves to another cluster. Its pools and software leave the old one, which ends GPU work."
             )
         yield unless_protected(Change("disrupts", "cluster-replaced", f"cluster.{moved[0]}", message), before)
+    elif before.predates_stack and not before.borrowed:
+        for each in before.traits.replaces_cluster:
+            if each.read(before) != each.read(after):
+                message = "`pulumi up` never replaces an adopted cluster. To back out, run `pulumi destroy`."
+                yield Change("refused", "cluster-replaced", each.key, message)
     elif not before.borrowed:
         for each in before.traits.replaces_cluster:
             if each.read(before) != each.read(after):
