@@ -61,7 +61,7 @@ class TestPools:
         given(stack, {"pools.train.nodes": 3})
         done = apply(stack, {"pools.train.nodes": 1, "skypilot": True})
         assert {name: op for name, op in done.items() if "skypilot" not in name} == self.IN_PLACE
-        assert writes(stack) == ["PATCH", "DELETE", "DELETE", "PATCH"]
+        assert writes(stack) == ["PATCH", "DELETE", "DELETE"]
         assert gpu_nodes(stack)[first_node]["metadata"]["labels"]["skypilot.co/accelerator"] == "mi300x"
 
     def test_a_second_pool_shares_the_partition(self, stack):

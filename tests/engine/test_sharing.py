@@ -245,7 +245,8 @@ class TestTheSharedStack:
         no_amd = dict.fromkeys(("sharing", "teams", "jobs", "workerSizes")) | {"pools": {}}
         with trying(stack, no_amd):
             said = " ".join(stack.pulumi("up", "--skip-preview", "--continue-on-error").output.split())
-        assert "would delete deviceconfigs default/own fix:" in said and "would delete resourceflavors own fix:" in said
+        for item in ("deviceconfigs default/own", "resourceflavors own"):
+            assert f"would delete {item} fix:" in said, said.rpartition("Diagnostics:")[2]
         assert not gpu_nodes(stack)
         assert all(kube.get(f"{path}/own") for path in theirs)
         stack.up()

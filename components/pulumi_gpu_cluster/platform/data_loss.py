@@ -69,14 +69,14 @@ class DataGuard:
 
     def refuse_forced_replacements(self) -> list[pulumi.ResourceTransformation]:
         """Makes `--replace` fail for a resource whose deletion would take data along. No diff sees that flag."""
-        kubeconfig, stored = self._history.kubeconfig, {each.urn: each for each in self._history.resources}
+        kubeconfig = self._history.kubeconfig
         if not kubeconfig:
             return []
         fleet = self._history.fleet
         types = {NAMESPACE_TYPE, DATA_KEEPER_TYPE, *(fleet.cloud.data_types if fleet else ())}
 
         def refuse_if_it_holds_data(args: pulumi.ResourceHookArgs) -> None:
-            old = stored.get(args.urn)
+            old = self._history.find(args.type, args.name.removeprefix(f"{self._history.name}-"))
             if not old:
                 return
             with suppress(KubeError), Kube(kubeconfig, timeout=10) as kube:  # after an edit, the old cluster is gone
