@@ -17,7 +17,8 @@ class BillProvider(Provider):
 
         A list that becomes empty is no change. Otherwise the preview after a pool's removal would show an update.
         """
-        return dynamic.DiffResult(olds["text"] != news["text"] or news["leaving"] not in ([], olds.get("leaving")))
+        leaving = news.get("leaving", [])  # a refresh compares a stored resource with itself
+        return dynamic.DiffResult(olds["text"] != news["text"] or leaving not in ([], olds.get("leaving")))
 
     def delete(self, _id: str, props: Properties) -> None:
         pulumi.log.info("\n".join([props["text"], *props.get("leaving", ())]))

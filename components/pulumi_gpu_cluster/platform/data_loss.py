@@ -76,14 +76,13 @@ class DataGuard:
     def refuse_forced_replacements(self) -> list[pulumi.ResourceTransformation]:
         """Returns transformations that fail `--replace` of a resource with data, since no diff sees that flag."""
         kubeconfig = self._previous_state.kubeconfig
-        stored = {each.urn: each for each in self._previous_state.resources}
         if not kubeconfig:
             return []
         cloud_pools = self._previous_state.cloud_pools
         types = {NAMESPACE_TYPE, DATA_KEEPER_TYPE, *(cloud_pools.cloud.data_types if cloud_pools else ())}
 
         def refuse_if_it_holds_data(args: pulumi.ResourceHookArgs) -> None:
-            old = stored.get(args.urn)
+            old = self._previous_state.find(args.type, args.name.removeprefix(f"{self._previous_state.name}-"))
             if not old:
                 return
             with suppress(KubeError), Kube(kubeconfig, timeout=10) as kube:  # after an edit, the old cluster is gone
