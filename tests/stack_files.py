@@ -24,17 +24,17 @@ def pool(settings):
     return stack_text(AKS, f"pools: {{train: {{gpu: mi300x, {settings}}}}}")
 
 
-def verdict_on(text):
+def result_for(text):
     return check_content(text.encode() if isinstance(text, str) else text)
 
 
 def errors(text):
-    return [problem for problem in verdict_on(text).problems if not problem.warning]
+    return [problem for problem in result_for(text).problems if not problem.warning]
 
 
 def spec_of(text):
     assert errors(text) == []
-    return verdict_on(text).spec
+    return result_for(text).spec
 
 
 def edited(config, edits):

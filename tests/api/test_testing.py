@@ -17,7 +17,7 @@ import yaml
 from pulumi.runtime import rpc
 
 from mocks import ROOT
-from pulumi_gpu_cluster.catalog.pulumi import LEAST_PULUMI
+from pulumi_gpu_cluster.catalog.pulumi import MIN_PULUMI
 from pulumi_gpu_cluster.testing import IsolationError, run_program, run_project
 from servers import serving
 
@@ -83,7 +83,7 @@ def test_a_shipped_stack_needs_no_secret_file_or_program_of_this_machine(stack, 
 def test_an_example_runs(example, config, kind):
     assert run_project(ROOT / "examples" / example, "crusoe-dev", config=config).all(kind)
     project = yaml.safe_load((ROOT / "examples" / example / "Pulumi.yaml").read_text())
-    assert project["requiredPulumiVersion"] == f">={LEAST_PULUMI}"
+    assert project["requiredPulumiVersion"] == f">={MIN_PULUMI}"
 
 
 @pytest.mark.parametrize("key", ["gpu-cluster:pools", "pools"])

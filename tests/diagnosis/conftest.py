@@ -1,4 +1,4 @@
-"""A read-only stand-in for the API server, for states that a rehearsed cluster does not get into."""
+"""A read-only fake of the API server, for states that a rehearsed cluster does not get into."""
 
 import json
 import os

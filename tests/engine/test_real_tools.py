@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from mocks import ROOT
-from pulumi_gpu_cluster.catalog.pulumi import LEAST_PULUMI
+from pulumi_gpu_cluster.catalog.pulumi import MIN_PULUMI
 from pulumi_gpu_cluster.rehearsal.engine import Engine, write_script
 from pulumi_gpu_cluster.rehearsal.scratch import Scratch
 from wheels import empty_wheel
@@ -63,10 +63,10 @@ def test_only_exit_code_32_ends_without_an_unhandled_error(engine):
 
 
 def test_the_project_refuses_an_older_cli(engine):
-    assert yaml.safe_load(PROJECT)["requiredPulumiVersion"] == f">={LEAST_PULUMI}"
-    start(engine, f"name: test\nruntime: python\nrequiredPulumiVersion: '<{LEAST_PULUMI}'\n")
+    assert yaml.safe_load(PROJECT)["requiredPulumiVersion"] == f">={MIN_PULUMI}"
+    start(engine, f"name: test\nruntime: python\nrequiredPulumiVersion: '<{MIN_PULUMI}'\n")
     refused = preview(engine, "")
-    assert refused.exit_code and f"<{LEAST_PULUMI}" in refused.output
+    assert refused.exit_code and f"<{MIN_PULUMI}" in refused.output
 
 
 def test_an_environment_made_by_uv_needs_pip(engine):

@@ -18,7 +18,7 @@ from pulumi_gpu_cluster.spec.values import merged, nested
 
 STATES = Path(__file__).with_name("states")
 LIVE = "<live>"
-# Where a program ran, and the digest of a stand-in chart.
+# Where a program ran, and the digest of a fake chart.
 DROPPED, ALWAYS_LIVE = ("sourcePosition", "stackTrace", "created", "modified"), ("checksum", "managedFields")
 RENAMED = {}
 """Stored URN -> today's, for each resource that has moved under an alias."""

@@ -17,7 +17,7 @@ import rattler
 from rattler.exceptions import GatewayError, SolverError
 
 from mocks import ROOT
-from pulumi_gpu_cluster.catalog.pulumi import LEAST_PULUMI
+from pulumi_gpu_cluster.catalog.pulumi import MIN_PULUMI
 from pulumi_gpu_cluster.errors import Refusal
 from pulumi_gpu_cluster.rehearsal.tools import conda, toolchain
 
@@ -57,7 +57,7 @@ def machine(tmp_path, monkeypatch):
 
 def test_a_pulumi_on_path_comes_first(tmp_path):
     (tmp_path / "install.sh").write_text(INSTALLER)
-    own = script(tmp_path / "pulumi", f"echo v{LEAST_PULUMI}")
+    own = script(tmp_path / "pulumi", f"echo v{MIN_PULUMI}")
     assert toolchain.pulumi_cli() == own
     assert not (tmp_path / "cache").exists()
 
@@ -65,7 +65,7 @@ def test_a_pulumi_on_path_comes_first(tmp_path):
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("echo v3.99.0", f"is Pulumi 3.99.0, and {LEAST_PULUMI} or newer is needed"),
+        ("echo v3.99.0", f"is Pulumi 3.99.0, and {MIN_PULUMI} or newer is needed"),
         ('[ -e "$HOME/shim" ] && echo v3.277.0 || { echo "no version is set" >&2; exit 1; }', "no version is set"),
         ("echo hello", "printed 'hello'"),
     ],

@@ -12,7 +12,7 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
-from pulumi_gpu_cluster.catalog.pulumi import LEAST_PULUMI
+from pulumi_gpu_cluster.catalog.pulumi import MIN_PULUMI
 from pulumi_gpu_cluster.cli import main
 from pulumi_gpu_cluster.rehearsal.tools.conda import conda_env
 from stack_files import ROOT, pool
@@ -89,7 +89,7 @@ def test_check_runs_for_forks():
     assert "if" not in JOBS["pull-request/check"] and "secrets" not in str(JOBS["pull-request/check"])
 
 
-@pytest.mark.parametrize(("edit", "code", "word"), [("nodes: 1", 0, "Releases 1 node"), ("node: 1", 1, "unknown key")])
+@pytest.mark.parametrize(("edit", "code", "word"), [("nodes: 1", 0, "Removes 1 node"), ("node: 1", 1, "unknown key")])
 def test_the_check_step_on_a_trial_merge(git, step, edit, code, word):
     file = Path("stacks/Pulumi.dev.yaml")
     file.write_text(pool("nodes: 2"))
@@ -125,7 +125,7 @@ def test_a_stack_without_credentials_is_skipped(step, tmp_path, stack, have, out
     assert ("Skipped" in done.stdout) == (not outputs)
 
 
-@pytest.mark.parametrize(("cli", "code"), [(version("pulumi"), 0), (LEAST_PULUMI, 1)], ids=["as new", "older"])
+@pytest.mark.parametrize(("cli", "code"), [(version("pulumi"), 0), (MIN_PULUMI, 1)], ids=["as new", "older"])
 def test_the_newest_pulumi_is_the_one_that_a_rehearsal_runs(step, tmp_path, cli, code):
     (tmp_path / ".venv").symlink_to(BIN.parent)
     (tmp_path / "pulumi").write_text(f"#!/bin/sh\necho v{cli}\n")

@@ -4,7 +4,7 @@ import pytest
 
 from pulumi_gpu_cluster.spec.secrets import is_path
 from pulumi_gpu_cluster.stackfile.reading import check_config, check_file
-from stack_files import AKS, SHIPPED, errors, pool, spec_of, stack_text, verdict_on
+from stack_files import AKS, SHIPPED, errors, pool, result_for, spec_of, stack_text
 
 TRAIN = "pools: {train: {gpu: mi300x}}"
 
@@ -91,8 +91,8 @@ def test_chart_values_pass_untouched():
 
 
 def test_other_projects_keys_are_left_alone():
-    assert verdict_on(stack_text(AKS, TRAIN, "azure-native:location: eastus2")).problems == ()
-    (problem,) = verdict_on(stack_text(AKS, TRAIN, "gpu_cluster:amd: {}")).problems
+    assert result_for(stack_text(AKS, TRAIN, "azure-native:location: eastus2")).problems == ()
+    (problem,) = result_for(stack_text(AKS, TRAIN, "gpu_cluster:amd: {}")).problems
     assert (problem.warning, problem.line, problem.fix) == (True, 4, "write gpu-cluster:amd")
 
 
@@ -167,7 +167,7 @@ def test_one_mistake_gives_one_error(text, key, line, words):
     (problem,) = errors(text)
     assert (problem.key, problem.line) == (key, line)
     assert words in f"{problem.message} {problem.fix}"
-    assert verdict_on(text).spec is None
+    assert result_for(text).spec is None
 
 
 def test_every_problem_is_told_at_once_in_the_order_of_the_file():
@@ -203,7 +203,7 @@ def test_a_faulty_pool_is_not_blamed_again_on_what_refers_to_it():
 
 
 def test_a_missing_secret_only_warns():
-    result = verdict_on(stack_text("cluster: {cloud: existing}", TRAIN, "amd: {driver: {source: host}}"))
+    result = result_for(stack_text("cluster: {cloud: existing}", TRAIN, "amd: {driver: {source: host}}"))
     assert result.spec
     assert [problem.key for problem in result.problems] == ["kubeconfig"]
 

@@ -11,7 +11,7 @@ from pulumi_gpu_cluster.spec.stack import MAX_POOLS
 from pulumi_gpu_cluster.stackfile.reading import check_file
 from pulumi_gpu_cluster.stackfile.rules import MAX_PROBLEMS
 from pulumi_gpu_cluster.stackfile.yaml_reader import MAX_BYTES, MAX_DEPTH, MAX_VALUES
-from stack_files import AKS, errors, pool, spec_of, stack_text, verdict_on
+from stack_files import AKS, errors, pool, result_for, spec_of, stack_text
 
 
 def values(text):
@@ -91,7 +91,7 @@ def test_pools():
 
 @pytest.mark.parametrize("entry", ["k{}: 1", "k{}: 2026-01-02", "k{}:1"])
 def test_problems(entry):
-    result = verdict_on(pool(", ".join(entry.format(n) for n in range(10_000))))
+    result = result_for(pool(", ".join(entry.format(n) for n in range(10_000))))
     assert len(result.problems) == MAX_PROBLEMS + 1
     assert "more than 100 problems" in result.problems[0].message
     assert result.spec is None

@@ -95,7 +95,7 @@ class GpuModel:
     """Its PyTorch image, where that differs from the vendor's default."""
     all_reduce_floor_gbps: int | None = None
     """AMD's acceptance floor for RCCL bus bandwidth on eight GPUs."""
-    least_rocm: str | None = None
+    min_rocm: str | None = None
     """The first ROCm release that AMD's operator supports it with, where that is 7.0 or later."""
 
 
@@ -142,14 +142,14 @@ MODELS = {model.name: model for model in (
              _amd_partitions(192, "spx-nps1 dpx-nps1 cpx-nps1 cpx-nps4", dies=4)),
     GpuModel("mi325x", "MI325X", AMD, 256, ("74a5", "74b9"), 8, _amd_partitions(256, f"{_NPS1} cpx-nps4")),
     GpuModel("mi350p", "MI350P", AMD, 144, ("75a8", "75b8"), 1, _amd_partitions(144, "spx-nps1 cpx-nps1", dies=4),
-             image=_ROCM_7, least_rocm="7.13"),
+             image=_ROCM_7, min_rocm="7.13"),
     GpuModel("mi350x", "MI350X", AMD, 288, ("75a0", "75b0"), 8, _MI350_MODES,
-             image=_ROCM_7, all_reduce_floor_gbps=350, least_rocm="7.0"),
+             image=_ROCM_7, all_reduce_floor_gbps=350, min_rocm="7.0"),
     GpuModel("mi355x", "MI355X", AMD, 288, ("75a3", "75b3"), 8, _MI350_MODES,
-             image=_ROCM_7, all_reduce_floor_gbps=350, least_rocm="7.0"),
-    GpuModel("r9700", "Radeon AI PRO R9700", AMD, 32, ("7551",), image=_ROCM_7, least_rocm="7.13"),
-    GpuModel("r9700s", "Radeon AI PRO R9700S", AMD, 32, ("7551",), image=_ROCM_7, least_rocm="7.13"),
-    GpuModel("r9600d", "Radeon AI PRO R9600D", AMD, 32, ("7551",), image=_ROCM_7, least_rocm="7.13"),
+             image=_ROCM_7, all_reduce_floor_gbps=350, min_rocm="7.0"),
+    GpuModel("r9700", "Radeon AI PRO R9700", AMD, 32, ("7551",), image=_ROCM_7, min_rocm="7.13"),
+    GpuModel("r9700s", "Radeon AI PRO R9700S", AMD, 32, ("7551",), image=_ROCM_7, min_rocm="7.13"),
+    GpuModel("r9600d", "Radeon AI PRO R9600D", AMD, 32, ("7551",), image=_ROCM_7, min_rocm="7.13"),
     GpuModel("v620", "Radeon Pro V620", AMD, 32, ("73a1", "73ae")),
     GpuModel("v710", "Radeon Pro V710", AMD, 28, ("7460", "7461")),
     GpuModel("w6800", "Radeon Pro W6800", AMD, 32, ("73a3",)),

@@ -18,8 +18,8 @@ class SharedStorage:
     """Its name in messages, in the plural."""
     driver: str
     """The name of its CSI driver."""
-    least_gib: int
-    most_gib: int
+    min_gib: int
+    max_gib: int
     step_gib: int
     """A size must be a multiple of this."""
     monthly_price: float
@@ -27,7 +27,7 @@ class SharedStorage:
     price_source: str
     delete_command: Callable[[dict[str, Any]], list[str]]
     """The command that deletes the storage behind a PersistentVolume's `csi`."""
-    most_per_node: int | None = None
+    max_per_node: int | None = None
     """How many such volumes one node can mount, where that is limited."""
 
 
@@ -50,8 +50,8 @@ def _delete_disk(csi: dict[str, Any]) -> list[str]:
 AZURE_FILES = SharedStorage(
     title="premium Azure file shares",
     driver="file.csi.azure.com",
-    least_gib=100,
-    most_gib=100 * TIB,
+    min_gib=100,
+    max_gib=100 * TIB,
     step_gib=1,
     monthly_price=0.176,
     price_source="Azure Files as Infracost quotes it for West US, which other regions differ from",
@@ -60,13 +60,13 @@ AZURE_FILES = SharedStorage(
 CRUSOE_SHARED_DISKS = SharedStorage(
     title="shared disks of Crusoe",
     driver="fs.csi.crusoe.ai",
-    least_gib=TIB,
-    most_gib=1000 * TIB,
+    min_gib=TIB,
+    max_gib=1000 * TIB,
     step_gib=TIB,
     monthly_price=0.07,
     price_source="shared disks from a third party's copy of Crusoe's prices (2026-09-20)",
     delete_command=_delete_disk,
-    most_per_node=4,
+    max_per_node=4,
 )
 SHARED_STORAGE = {each.driver: each for each in (AZURE_FILES, CRUSOE_SHARED_DISKS)}
 """Each kind of storage, by the name of its CSI driver."""

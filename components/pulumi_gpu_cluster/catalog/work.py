@@ -1,7 +1,7 @@
 """The stock images that we run, and the labels by which `doctor` finds a stack's work."""
 
 VLLM_IMAGE = "docker.io/vllm/vllm-openai-rocm:v0.22.1"
-VLLM_LEAST_DRIVER = "6.4"
+VLLM_MIN_DRIVER = "6.4"
 """The oldest amdgpu that AMD supports under that image's ROCm 7.2."""
 VLLM_PORT = 8000
 PYTHON_IMAGE = "docker.io/library/python:3.13-alpine3.22"

@@ -71,7 +71,7 @@ def _next_commands(folder: Path, cloud: Cloud, dev_stack: str) -> list[str]:
     commands = {
         f"cd {shlex.quote(os.path.join(os.curdir, folder))}": "",  # noqa: PTH118 (./ keeps a leading dash from cd)
         "gpu-cluster check stacks": "validity, cost and quota; edit the stack files first",
-        "gpu-cluster rehearse stacks/Pulumi.dev.yaml --program .": "a free run against a simulated cloud",
+        "gpu-cluster rehearse stacks/Pulumi.dev.yaml --program .": "a free simulated run; needs the rehearse extra",
         "pulumi install && .venv/bin/pytest": "",
         "pulumi stack init dev": "",
         **{f"{command} < FILE" if command.endswith("kubeconfig") else command: "" for command in secrets},

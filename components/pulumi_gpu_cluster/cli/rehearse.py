@@ -25,7 +25,7 @@ from ..spec.pools import GpuPool
 from ..spec.stack import StackSpec
 from ..stackfile.cost import total
 from ..stackfile.project import project_name, read_bytes
-from ..stackfile.reading import check_content, check_file
+from ..stackfile.reading import check_content, check_file, with_keys_renamed
 from . import rehearse_display as display
 from .rehearse_display import console, step
 
@@ -99,7 +99,7 @@ def _read_base(file: Path, spec: StackSpec, ref: str) -> Base | None:
     if not earlier:
         console.print(f"{file} is new since {ref}, so there is nothing to change: it is brought up from nothing.")
         return None
-    content = revision.read(earlier)
+    content = with_keys_renamed(revision.read(earlier), project_name(file))
     result = check_content(content, project_name(file))
     if not result.spec:
         error = result.errors[0]

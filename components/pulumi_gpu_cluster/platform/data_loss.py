@@ -6,7 +6,7 @@ from contextlib import suppress
 import pulumi
 
 from ..addons.namespace import KEEPER_TYPE, NAMESPACE_TYPE, stored_namespaces
-from ..addons.volumes.claim import Claim, loss
+from ..addons.volumes.claim import Claim, data_loss_problem
 from ..addons.volumes.components import owner_label
 from ..addons.volumes.provider import CLAIM_TYPE
 from ..clouds.handle import Cluster
@@ -117,7 +117,7 @@ class DataGuard:
         if not (self._to_delete or self._removed):
             return
         with Kube(kubeconfig, timeout=10) as kube:
-            yield from filter(None, (loss(kube, claim, None) for claim in self._removed))
+            yield from filter(None, (data_loss_problem(kube, claim, None) for claim in self._removed))
             for name in self._to_delete:
                 claims = volume_claims(kube, name)
                 if claims:

@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import yaml
 
-from ..catalog.pulumi import LEAST_PULUMI
+from ..catalog.pulumi import MIN_PULUMI
 from ..clouds.definition import Cloud
 from ..errors import Problem, Refusal
 from ..review.schema import stack_schema
@@ -74,7 +74,7 @@ def project_files(name: str, cloud: Cloud, location: str | None) -> dict[str, st
         "name": name,
         "description": "A Kubernetes cluster with schedulable GPUs",
         "runtime": {"name": "python", "options": {"toolchain": "pip", "virtualenv": ".venv"}},
-        "requiredPulumiVersion": f">={LEAST_PULUMI}",
+        "requiredPulumiVersion": f">={MIN_PULUMI}",
         "stackConfigDir": "stacks",
     }
     return {

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ...catalog.charts import version_key
-from ...catalog.work import VLLM_LEAST_DRIVER
+from ...catalog.work import VLLM_MIN_DRIVER
 from ...errors import Problem, warn
 from ...spec.pools import GpuPool
 from ...spec.stack import StackSpec
@@ -90,9 +90,9 @@ def problems_in_stack(stack: StackSpec) -> Iterator[Problem]:
 
 
 def _driver_problems(key: str, driver: str | None) -> Iterator[Problem]:
-    if driver and version_key(driver) < version_key(VLLM_LEAST_DRIVER):
+    if driver and version_key(driver) < version_key(VLLM_MIN_DRIVER):
         message = f"AMD does not support the ROCm of the pinned vLLM on the driver {driver}"
-        yield warn(f"{key}.model", message, f"use amd.driver.version {VLLM_LEAST_DRIVER} or later, or a `vllmImage`")
+        yield warn(f"{key}.model", message, f"use amd.driver.version {VLLM_MIN_DRIVER} or later, or a `vllmImage`")
 
 
 def _crowded_out(stack: StackSpec, sizes: dict[str, WorkerSize], served: Counter[str]) -> Iterator[Problem]:

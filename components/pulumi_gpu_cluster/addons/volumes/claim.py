@@ -67,7 +67,7 @@ def needs_other_storage(old: Claim, new: Claim, volume: Object | None) -> tuple[
     return None
 
 
-def loss(kube: Kube, old: Claim, new: Claim | None) -> Problem | None:
+def data_loss_problem(kube: Kube, old: Claim, new: Claim | None) -> Problem | None:
     """Returns the error for an edit that would lose the claim's data, if it would. `new` is None for a removal."""
     if not find(kube, old):
         return None

@@ -79,9 +79,9 @@ def charge(name: str, volume: VolumeSpec, stack: StackSpec) -> Charge:
 
 
 def _size_problems(key: str, gib: int, storage: SharedStorage) -> Iterator[Problem]:
-    allowed = min(max(ceil(gib / storage.step_gib) * storage.step_gib, storage.least_gib), storage.most_gib)
+    allowed = min(max(ceil(gib / storage.step_gib) * storage.step_gib, storage.min_gib), storage.max_gib)
     if gib != allowed:
-        smallest, largest, step = map(format_size, (storage.least_gib, storage.most_gib, storage.step_gib))
+        smallest, largest, step = map(format_size, (storage.min_gib, storage.max_gib, storage.step_gib))
         sizes = f"{smallest} to {largest}, in steps of {step}"
         yield Problem(
             key, f"this is {format_size(gib)}, and {storage.title} have {sizes}", f"write {format_size(allowed)}"

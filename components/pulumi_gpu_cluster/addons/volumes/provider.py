@@ -16,7 +16,7 @@ from ...errors import Problem, Refusal, some
 from ...kube import Kube, KubeError, Object, annotations_of, labels_of, name_of
 from ...providers.base import Properties, Provider, changed
 from . import binding
-from .claim import Claim, find, loss, needs_other_storage, volume_of
+from .claim import Claim, data_loss_problem, find, needs_other_storage, volume_of
 from .consent import DELETE_DATA, file_keeps, may_delete_data
 from .spec import format_size
 from .storage import VOLUMES, bill_note, claimant_of, gib_of, handle_of, outlives_cluster
@@ -150,7 +150,7 @@ def _not_yet_kept(props: Properties) -> Problem:
 def _refuse_loss(kube: Kube, olds: Properties, news: Properties) -> None:
     """Raises if the edit from `olds` to `news` would lose data."""
     old, new = Claim(**olds["claim"]), Claim(**news["claim"])
-    if problem := loss(kube, old, new):
+    if problem := data_loss_problem(kube, old, new):
         raise Refusal(problem)
     if _cloud_deletes(olds) and not news["cloudDeletes"]:  # the resource group leaves the stack in this run
         if new.keep:

@@ -55,8 +55,8 @@ def reference_problems(key: str, work: JobSpec | ServiceSpec, stack: StackSpec) 
             yield Problem(f"{key}.volumes.{name}", message, "give the volume and this entry the same team")
         elif not volume.storage_class:
             own += 1
-    if storage and storage.most_per_node and own > storage.most_per_node:
-        message = f"a node can mount {storage.most_per_node} {storage.title} at most"
+    if storage and storage.max_per_node and own > storage.max_per_node:
+        message = f"a node can mount {storage.max_per_node} {storage.title} at most"
         yield Problem(f"{key}.volumes", message, "use fewer volumes, with folders in them")
 
 

@@ -1,19 +1,25 @@
 """AKS's CSI driver for Azure Files, after kubernetes-sigs/azurefile-csi-driver."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from ...kube import Object, namespace_of, uid_of
 from ..simulation.storage_driver import Driver, DriverError
 from .kinds import CLUSTER, GROUP, ROLE, arm_id, grant
-
-if TYPE_CHECKING:
-    from .subscription import Subscription
 
 DRIVER = "file.csi.azure.com"
 CLASSES = {"azurefile-csi": "Standard_LRS", "azurefile-csi-premium": "Premium_LRS"}
 _MAY_MAKE_ACCOUNTS = ("17d1049b-9a84-46fb-8f53-869881c3d3ab", "b24988ac-6180-42a0-ab88-20f7382dd24c")
 """Storage Account Contributor, and Contributor."""
 _MOST_GIB = 102_400
+
+
+class _Subscription(Protocol):
+    """What the driver needs of the simulated subscription."""
+
+    file_shares: dict[str, int]
+    storage_key: str
+
+    def all(self, kind: str) -> list[Object]: ...
 
 
 def _share(handle: str) -> str:
@@ -24,7 +30,7 @@ def _share(handle: str) -> str:
 class FilesDriver(Driver):
     """Makes file shares in the class's resource group, or else in the cluster's node resource group."""
 
-    def __init__(self, azure: "Subscription") -> None:
+    def __init__(self, azure: _Subscription) -> None:
         self._azure = azure
 
     def create(self, claim: Object, gib: int, parameters: dict[str, str]) -> str:

@@ -1,16 +1,23 @@
 """Crusoe's CSI drivers, after crusoecloud/crusoe-csi-driver."""
 
-from typing import TYPE_CHECKING, Any
+from threading import RLock
+from typing import Any, Protocol
 
 from ...kube import Object, uid_of
 from ..simulation.storage_driver import Driver, DriverError
 
-if TYPE_CHECKING:
-    from .account import CrusoeAccount
-
 SHARED = "shared-volume"
 DISK_TYPES = {"ssd.csi.crusoe.ai": "persistent-ssd", "fs.csi.crusoe.ai": SHARED}
 _SIZES_GIB = {"persistent-ssd": range(1, 10_241), SHARED: range(1024, 1_024_001, 1024)}
+
+
+class _Project(Protocol):
+    """What the driver needs of the simulated project."""
+
+    disks: dict[str, dict[str, Any]]
+    lock: RLock
+
+    def add_disk(self, name: str, disk_type: str, size: str) -> str: ...
 
 
 def gib_of(disk: dict[str, Any]) -> int:
@@ -20,7 +27,7 @@ def gib_of(disk: dict[str, Any]) -> int:
 class CrusoeDriver(Driver):
     """Makes disks of one type. A disk is named after its claim's uid, and nothing else ties it to the cluster."""
 
-    def __init__(self, cloud: "CrusoeAccount", disk_type: str) -> None:
+    def __init__(self, cloud: _Project, disk_type: str) -> None:
         self._cloud, self._type = cloud, disk_type
 
     def create(self, claim: Object, gib: int, parameters: dict[str, str]) -> str:

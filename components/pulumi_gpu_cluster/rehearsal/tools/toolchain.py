@@ -12,7 +12,7 @@ from http.client import HTTPException
 from importlib.metadata import version
 from pathlib import Path
 
-from ...catalog.pulumi import LEAST_PULUMI
+from ...catalog.pulumi import MIN_PULUMI
 from ...errors import Problem, Refusal
 from .cache import SetUpFailed, cache_directory, cached, command_failure, output_of, report_once, report_progress
 from .conda import conda_env
@@ -139,8 +139,8 @@ def _require_usable(cli: Path) -> None:
             message = f"{cli} does not work in a rehearsal, which has an empty home folder and no network: {error}"
             fix = "put the folder of Pulumi's own binary first on PATH, or take this one off PATH"
             raise Refusal(Problem("", message, fix)) from error
-    if [*map(int, found[0].split("."))] < [*map(int, LEAST_PULUMI.split("."))]:
-        message = f"{cli} is Pulumi {found[0]}, and {LEAST_PULUMI} or newer is needed"
+    if [*map(int, found[0].split("."))] < [*map(int, MIN_PULUMI.split("."))]:
+        message = f"{cli} is Pulumi {found[0]}, and {MIN_PULUMI} or newer is needed"
         raise Refusal(Problem("", message, f"upgrade it, or take it off PATH to rehearse with {PULUMI_VERSION}"))
 
 

@@ -124,10 +124,10 @@ def _driver_problems(amd: AmdSpec, pools: Sequence[GpuPool]) -> Iterator[Problem
         message = "from ROCm 7.1 the driver has a number of its own, which differs from ROCm's"
         yield Problem(key, message, 'use the driver\'s, such as "30.20.1" for ROCm 7.1')
     for pool in pools:
-        if version < (7,) and pool.model.least_rocm:
+        if version < (7,) and pool.model.min_rocm:
             message = f"{pool.model.title} needs ROCm 7, and the driver is {amd.driver_version}"
             # A later release is only the first that the operator supports the card with. It may work before that.
-            yield Problem(key, message, 'use "30.20.1" or later', warning=pool.model.least_rocm != "7.0")
+            yield Problem(key, message, 'use "30.20.1" or later', warning=pool.model.min_rocm != "7.0")
     if version >= (30,) and not amd.release.since("v1.4.1"):
         yield warn(key, "operators before v1.4.1 were not tested with drivers numbered from 30", "use v1.4.1 or later")
     if version == (6, 4, 1) and any(not pool.cloud_definition.creates_nodes for pool in pools):
