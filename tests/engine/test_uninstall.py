@@ -5,10 +5,10 @@ from unittest.mock import Mock
 
 import pytest
 
+from pulumi_gpu_cluster.addons._framework.limits import lift_gpu_limits
 from pulumi_gpu_cluster.addons._framework.uninstall import STACK_ANNOTATION, UninstallGuardProvider, chart_contents
 from pulumi_gpu_cluster.addons.cert_manager.definition import CERT_MANAGER
 from pulumi_gpu_cluster.addons.footprint import FootprintProvider, chart_footprint
-from pulumi_gpu_cluster.addons.limits import lift_gpu_limits
 from pulumi_gpu_cluster.addons.namespace import NamespaceKeeperProvider
 from pulumi_gpu_cluster.addons.sharing.providers import KueueChartProvider
 from pulumi_gpu_cluster.catalog.charts import AMD_OPERATOR

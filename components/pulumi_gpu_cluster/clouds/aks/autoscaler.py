@@ -5,6 +5,7 @@ In this order a run that excludes the pool deletes no node, and one that stops b
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import pulumi
 from pulumi_azure_native import resources
@@ -42,7 +43,7 @@ def resume_autoscaling(
 
     before, after = live
     # `after` is unknown while any edit of the pool is previewed, so it is used only where it matters.
-    shrunk = before.apply(
+    shrunk: pulumi.Output[Any] = before.apply(
         lambda found: after if found.get("count", 0) > pool.nodes.max else pulumi.Output.from_input({})
     )
     return resources.Deployment(

@@ -13,7 +13,7 @@ from typing import Any
 import pulumi
 from pulumi.dynamic import CheckFailure, CheckResult, CreateResult, DiffResult, ReadResult, UpdateResult
 
-from ...addons.limits import lift_gpu_limits
+from ...addons._framework.limits import lift_gpu_limits
 from ...errors import ApiError, KubeError
 from ...kube.volume_claims import cluster_loss
 from ...providers.base import Properties, Provider, changed, failures, without

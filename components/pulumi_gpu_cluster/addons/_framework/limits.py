@@ -1,12 +1,12 @@
 """Lifts a stack's limits on GPU work, for a cluster that outlives the stack with its add-ons still installed."""
 
-from ..catalog.kueue import QUEUED_LABEL, WITHIN_SHARE
-from ..in_cluster.meter import names as meter
-from ..in_cluster.meter.holds import Namespace
-from ..kube import Kube, labels_of, name_of
-from ..providers.waiting import pause, wait_while
-from .namespace import TEAM_QUOTA
-from .sharing.providers import unqueue_work
+from ...catalog.kueue import QUEUED_LABEL, WITHIN_SHARE
+from ...in_cluster.meter import names as meter
+from ...in_cluster.meter.holds import Namespace
+from ...kube import Kube, labels_of, name_of
+from ...providers.waiting import pause, wait_while
+from ..namespace import TEAM_QUOTA
+from ..sharing.providers import unqueue_work
 
 _BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
 _METER_STOP_SECONDS = 60
