@@ -103,7 +103,8 @@ class QueuedNamespaceProvider(Provider):
     def delete(self, team: str, props: Properties) -> None:
         with Kube(props["kubeconfig"]) as kube:
             try:
-                _set_queued(kube, team, on=False)
+                # Kueue's pod may have been on a pool that this run has just deleted.
+                wait_while(lambda: _set_queued(kube, team, on=False), START_SECONDS)
                 pause(2)  # for Kueue to see the label go, or it would stop the work whose Workloads are deleted
                 unqueue_work(kube, team)
             except KubeError as error:
