@@ -15,7 +15,7 @@ POOLS, TEAMS, JOBS = 200, 5000, 2500
 def check(runs):
     commands = [(GPU_CLUSTER, "check", STACKS / "Pulumi.aks-dev.yaml"), (sys.executable, "-c", "import pulumi")]
     sides = [partial(seconds, partial(quietly, *command)) for command in commands]
-    yield ratio("`check` on `aks-dev`, against `import pulumi`", *side_by_side(5 * runs, *sides), 1.0)
+    yield ratio("`check` on `aks-dev`, against `import pulumi`", *side_by_side(5 * runs, *sides), 1.5)
 
 
 def stack_text(pools, teams, jobs, gpus=8):

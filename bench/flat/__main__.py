@@ -9,11 +9,13 @@ import pulumi_kubernetes as k8s
 import yaml
 from pulumi import ResourceOptions, dynamic
 
+from pulumi_gpu_cluster.addons._framework.uninstall import UninstallGuardProvider
 from pulumi_gpu_cluster.addons.bill import BillProvider
 from pulumi_gpu_cluster.addons.gate import ReadinessProvider
 from pulumi_gpu_cluster.addons.namespace import NamespaceKeeperProvider
 from pulumi_gpu_cluster.clouds.crusoe import cluster_providers, pool_providers
 from pulumi_gpu_cluster.platform.preflight import PreflightProvider
+from pulumi_gpu_cluster.platform.teardown import DataKeeperProvider
 from pulumi_gpu_cluster.vendors.amd.verdict import VerdictProvider
 
 
@@ -83,6 +85,7 @@ provider = k8s.Provider(
     cluster_identifier=cluster.id,
     opts=ResourceOptions(depends_on=nodes),
 )
+access = {"kubeconfig": credentials.kubeconfig}
 
 
 def after(*resources):
@@ -94,7 +97,7 @@ def namespace(name, *earlier):
 
 
 def release(name, chart, version, home, values, *earlier):
-    return k8s.helm.v3.Release(
+    made = k8s.helm.v3.Release(
         name,
         name=name,
         namespace=home,
@@ -104,6 +107,10 @@ def release(name, chart, version, home, values, *earlier):
         values=values,
         opts=after(namespace(home, *earlier)),
     )
+    contents = {"release": name, "namespace": home, "groups": [], "hooksDelete": []}
+    guarded = {"chart": contents, "releaseId": made.id, "mark": {}, "shared": False}
+    Resource(UninstallGuardProvider(), f"{name}-guard", access | guarded, SECRET_KUBECONFIG)
+    return made
 
 
 cert_manager = release("cert-manager", "cert-manager", "v1.21.1", "cert-manager", {"crds": {"enabled": True}})
@@ -144,7 +151,6 @@ device_config = k8s.apiextensions.CustomResource(
     opts=after(secret),
 )
 
-access = {"kubeconfig": credentials.kubeconfig}
 verdict = Resource(
     VerdictProvider(),
     "train-verdict",
@@ -176,8 +182,11 @@ token = k8s.core.v1.Secret(
     opts=after(account),
 )
 
+kept = {"volumes": {}, "others": [], "owner": "flat", "lasting": False, "metered": False, "bill": "", "stack": "flat"}
+last = ResourceOptions(depends_on=[verdict, token])
+data = Resource(DataKeeperProvider(), "data", access | kept, SECRET_KUBECONFIG.merge(last))
 if not guide_order:
-    nodes.append(pool("train", GPU_TYPE, 1, GPU_LABELS, [verdict, preflight]))
+    nodes.append(pool("train", GPU_TYPE, 1, GPU_LABELS, [data, preflight]))
 Resource(BillProvider(), "bill", {"text": "Billing now"}, ResourceOptions(depends_on=nodes))
 expects = {"pool": "train", "vendor": "amd", "resource": "amd.com/gpu", "devices": 8, "gpus": 8, "minNodes": 1}
 Resource(

@@ -96,7 +96,7 @@ class TestLeaving:
 
     def test_a_cluster_that_does_not_answer_stops_it_unless_the_stack_made_that(self, uninstall, monkeypatch):
         silent = Mock(spec=Kube, **{f"{call}.side_effect": KubeError("cannot reach it") for call in ("get", "list")})
-        for module in ("uninstall", "namespace"):
+        for module in ("_framework.uninstall", "namespace"):
             monkeypatch.setattr(f"pulumi_gpu_cluster.addons.{module}.connect", lambda _: nullcontext(silent))
         uninstall(KUEUE)
         with pytest.raises(KubeError):
