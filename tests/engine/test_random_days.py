@@ -119,7 +119,10 @@ def settle(cloud, eventually):
 
 def assert_storage_is_mounted_or_named(stack, config, storage, result):
     for name, handle in storage.items():
-        assert storage_of(stack, "core", name) == handle if name in config["volumes"] else handle in result.output
+        if name in config["volumes"]:
+            assert storage_of(stack, "core", name) == handle
+        else:
+            assert handle in result.output, f"{name} is not named:\n{result.output}"
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -177,6 +177,15 @@ class TestAClaim:
         named = re.findall(r"default/(\w+) has left the stack file", "".join(warnings))
         assert sorted(named) == ["bound", "released", "unbound"]
 
+    def test_the_run_that_removes_a_kept_volume_names_it_before_any_deletion(self, cluster, props, warnings):
+        """`--exclude` of a pool holds back the deletion of each volume's resource."""
+        volumes = {"default/removed": True, "default/scratch": False, "default/moved": True}
+        for claim in volumes:
+            PROVIDER.create(props(claim.removeprefix("default/"), owner="leavers"))
+        keeper = {"kubeconfig": cluster.kubeconfig, "owner": "leavers", "others": []}
+        DataKeeperProvider().check(keeper | {"volumes": volumes}, keeper | {"volumes": {"other/moved": True}})
+        assert re.findall(r"default/(\w+) has left the stack file", "".join(warnings)) == ["removed"]
+
     def test_anothers_claim_is_not_taken_over(self, props):
         PROVIDER.create(props("theirs", owner="them"))
         with pytest.raises(Refusal, match="that this stack did not make"):

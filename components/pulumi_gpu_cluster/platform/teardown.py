@@ -38,8 +38,13 @@ class DataKeeperProvider(Provider):
 
     def check(self, olds: Properties, news: Properties) -> dynamic.CheckResult:
         if olds and not contains_unknowns(news["kubeconfig"]):
+            # A volume that this run removes is named here too, since --exclude can hold back its own deletion.
+            names = {claim.partition("/")[2] for claim in news["volumes"]}
+            deleted_or_moved = [
+                claim for claim, keep in olds["volumes"].items() if not keep or claim.partition("/")[2] in names
+            ]
             with suppress(KubeError), Kube(news["kubeconfig"], timeout=5) as kube:
-                _warn_of_leftover_storage(kube, news | {"others": [*news["others"], *olds["volumes"]]})
+                _warn_of_leftover_storage(kube, news | {"others": [*news["others"], *deleted_or_moved]})
         return dynamic.CheckResult(news, [])
 
     def create(self, props: Properties) -> dynamic.CreateResult:
