@@ -1,6 +1,7 @@
 """The meter's rounds on a clock of the test's own, with its ConfigMaps in memory."""
 
 import copy
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from uuid import uuid4
 
@@ -96,3 +97,9 @@ class Watching:
 
     def see(self, item, now, deleted=False):
         (self.pods if "spec" in item else self.nodes).see(item, now, deleted)
+
+
+def point_usage_at(monkeypatch, store, now):
+    """Makes `gpu-cluster usage` read `store` at the time `now`."""
+    monkeypatch.setattr("pulumi_gpu_cluster.cli.usage.connected", lambda _: nullcontext(store))
+    monkeypatch.setattr("pulumi_gpu_cluster.cli.usage.time.time", lambda: now)

@@ -5,12 +5,11 @@ Never edit or record it again: add a file for each later format.
 """
 
 import json
-from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
-from ledgers import ConfigMaps, Watching, at, node, pod, settings
+from ledgers import ConfigMaps, Watching, at, node, pod, point_usage_at, settings
 from pulumi_gpu_cluster.addons.metering.books import import_books, load_books, read_books
 from pulumi_gpu_cluster.addons.metering.providers import LedgerImportProvider
 from pulumi_gpu_cluster.cli import main
@@ -43,8 +42,7 @@ def released():
 @pytest.fixture
 def usage(monkeypatch, capsys):
     def run(store, *args, now=NOW):
-        monkeypatch.setattr("pulumi_gpu_cluster.cli.usage.connected", lambda _: nullcontext(store))
-        monkeypatch.setattr("pulumi_gpu_cluster.cli.usage.time.time", lambda: now)
+        point_usage_at(monkeypatch, store, now)
         code, (printed, said) = main(["usage", *WHOLE, *map(str, args)]), capsys.readouterr()
         return said if code else json.loads(printed)
 

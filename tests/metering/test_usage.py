@@ -2,12 +2,11 @@
 
 import csv
 import json
-from contextlib import nullcontext
 from zoneinfo import ZoneInfo
 
 import pytest
 
-from ledgers import ConfigMaps, Watching, at, node, pod, settings
+from ledgers import ConfigMaps, Watching, at, node, pod, point_usage_at, settings
 from mocks import ROOT
 from pulumi_gpu_cluster import GpuPool
 from pulumi_gpu_cluster.addons.metering.books import read_books
@@ -35,8 +34,7 @@ def week(**keys):
 @pytest.fixture
 def usage(monkeypatch, capsys):
     def run(store, *args, now=NOW):
-        monkeypatch.setattr("pulumi_gpu_cluster.cli.usage.connected", lambda _: nullcontext(store))
-        monkeypatch.setattr("pulumi_gpu_cluster.cli.usage.time.time", lambda: now)
+        point_usage_at(monkeypatch, store, now)
         return main(["usage", *args]), *capsys.readouterr()
 
     return run
